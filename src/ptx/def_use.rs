@@ -1,0 +1,253 @@
+//! Which writes each read may see.
+//!
+//! PTX is not SSA, so this builds the graph that SSA would give: each read has one source, which is a writing
+//! statement, a merge of other sources, or nothing. A guarded write merges with what was there before.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Access, Module, Reference, Space, SymbolId};
+
+/// A statement's index, a merge's index past the statements, or one of the two constants.
+type Source = u32;
+const UNWRITTEN: Source = u32::MAX;
+/// The source of a reference that reads nothing, or that never runs.
+const NONE: Source = u32::MAX - 1;
+
+#[derive(Debug)]
+pub struct DefUse {
+    statements: usize,
+    /// By reference number.
+    sources: Vec<Source>,
+    merges: Vec<Vec<Source>>,
+    merges_unwritten: Vec<bool>,
+}
+
+#[derive(Clone, Copy)]
+enum Writers {
+    None,
+    One(usize),
+    Many,
+}
+
+struct Builder<'a> {
+    module: &'a Module,
+    found: DefUse,
+    writers: Vec<Writers>,
+    leaving: FxHashMap<(usize, SymbolId), Source>,
+    entering: FxHashMap<(usize, SymbolId), Source>,
+    unfilled: Vec<(usize, SymbolId, Source)>,
+}
+
+impl DefUse {
+    pub(super) fn of(module: &Module) -> DefUse {
+        let (symbols, statements) = (module.symbols(), module.statements().len());
+        let mut writers = vec![Writers::None; symbols.all().len()];
+        for index in 0..statements {
+            for write in symbols.references(index).iter().filter(|reference| reference.writes()) {
+                let only = matches!(writers[write.symbol()], Writers::None);
+                writers[write.symbol()] = if only { Writers::One(index) } else { Writers::Many };
+            }
+        }
+        let sources = vec![NONE; symbols.reference_count()];
+        let found = DefUse { statements, sources, merges: Vec::new(), merges_unwritten: Vec::new() };
+        let mut builder = Builder {
+            module,
+            found,
+            writers,
+            leaving: FxHashMap::default(),
+            entering: FxHashMap::default(),
+            unfilled: Vec::new(),
+        };
+        builder.walk_blocks();
+        builder.fill_merges();
+        builder.found.spread_unwritten();
+        builder.found
+    }
+
+    fn merge(&self, source: Source) -> Option<usize> {
+        (source as usize).checked_sub(self.statements).filter(|_| source < NONE)
+    }
+
+    fn spread_unwritten(&mut self) {
+        let mut users = vec![Vec::new(); self.merges.len()];
+        let mut work = Vec::new();
+        for (merge, inputs) in self.merges.iter().enumerate() {
+            inputs.iter().filter_map(|&input| self.merge(input)).for_each(|input| users[input].push(merge));
+            work.extend(inputs.contains(&UNWRITTEN).then_some(merge));
+        }
+        self.merges_unwritten = vec![false; self.merges.len()];
+        while let Some(merge) = work.pop() {
+            if !std::mem::replace(&mut self.merges_unwritten[merge], true) {
+                work.extend(&users[merge]);
+            }
+        }
+    }
+}
+
+impl Module {
+    fn source(&self, statement: usize, reference: usize) -> Source {
+        self.def_use().sources[self.symbols().numbers(statement).start + reference]
+    }
+
+    /// Whether some path reaches a statement's `reference`th reference without a write of its symbol.
+    pub fn may_be_unwritten(&self, statement: usize, reference: usize) -> bool {
+        let source = self.source(statement, reference);
+        self.def_use().merge(source).map_or(source == UNWRITTEN, |merge| self.def_use().merges_unwritten[merge])
+    }
+
+    /// The statements whose writes a reference may see, in order. For a parameter, that is the function's header.
+    pub fn definitions(&self, statement: usize, reference: usize) -> Vec<usize> {
+        let (mut found, mut seen, mut work) =
+            (Vec::new(), FxHashSet::default(), vec![self.source(statement, reference)]);
+        while let Some(source) = work.pop() {
+            match self.def_use().merge(source) {
+                Some(merge) if seen.insert(merge) => work.extend(&self.def_use().merges[merge]),
+                None if source < NONE => found.push(source as usize),
+                _ => {}
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+
+    /// The one write that a reference always sees, where no other write meets it on the way.
+    pub fn definition(&self, statement: usize, reference: usize) -> Option<usize> {
+        Some(self.source(statement, reference) as usize).filter(|&source| source < self.statements().len())
+    }
+}
+
+impl Builder<'_> {
+    fn add_merge(&mut self, inputs: Vec<Source>) -> Source {
+        self.found.merges.push(inputs);
+        (self.found.statements + self.found.merges.len() - 1) as Source
+    }
+
+    fn initial(&self, symbol: SymbolId) -> Source {
+        let symbol = &self.module.symbols()[symbol];
+        // Old dialects declare a kernel's parameters in its body, and registers outside any function.
+        let is_preset = match self.module.function_at(symbol.declared_at) {
+            Some(function) => symbol.space() == Some(Space::Param) && self.is_old_kernel(function.header),
+            None => true,
+        };
+        if is_preset || symbol.is_input(self.module) { symbol.declared_at as Source } else { UNWRITTEN }
+    }
+
+    fn is_old_kernel(&self, header: usize) -> bool {
+        self.module[header].header().is_some_and(|header| header.is_kernel)
+            && !self.module[header].text().contains(&b'(')
+    }
+
+    /// The source of a symbol at a statement, where its block has not yet written it.
+    fn source_outside(&mut self, block: usize, symbol: SymbolId) -> Source {
+        let flow = self.module.flow();
+        let start = flow.blocks()[block].statements.start;
+        match self.writers[symbol] {
+            Writers::None => self.initial(symbol),
+            // Most registers have one write, which spares a merge in every block that they live through.
+            Writers::One(write) if flow.dominates(write, start) => self.leaving_write(write, symbol),
+            _ if flow.blocks()[block].predecessors.is_empty() => self.initial(symbol),
+            _ => self.entering.get(&(block, symbol)).copied().unwrap_or_else(|| {
+                let merge = self.add_merge(Vec::new());
+                self.entering.insert((block, symbol), merge);
+                self.unfilled.push((block, symbol, merge));
+                merge
+            }),
+        }
+    }
+
+    fn leaving_write(&mut self, write: usize, symbol: SymbolId) -> Source {
+        match self.module[write].instruction().is_some_and(|instruction| instruction.guard.is_some()) {
+            true => self.add_merge(vec![write as Source, self.initial(symbol)]),
+            false => write as Source,
+        }
+    }
+
+    fn walk_blocks(&mut self) {
+        let (module, symbols) = (self.module, self.module.symbols());
+        let mut latest = vec![(usize::MAX, NONE); symbols.all().len()];
+        for (id, block) in module.flow().blocks().iter().enumerate().filter(|(_, block)| block.is_reachable()) {
+            let mut written = Vec::new();
+            for index in block.statements.clone() {
+                let is_guarded = module[index].instruction().is_some_and(|instruction| instruction.guard.is_some());
+                for (number, reference) in symbols.numbers(index).zip(symbols.references(index)) {
+                    let symbol = reference.symbol();
+                    let mut before = || match latest[symbol] {
+                        (block, source) if block == id => source,
+                        _ => self.source_outside(id, symbol),
+                    };
+                    let before = match reference.access {
+                        Access::Mention => continue,
+                        Access::Write if !is_guarded => NONE,
+                        _ => before(),
+                    };
+                    if reference.access != Access::Write {
+                        self.found.sources[number] = before;
+                    }
+                    if reference.writes() {
+                        let source =
+                            if is_guarded { self.add_merge(vec![index as Source, before]) } else { index as Source };
+                        written.extend((latest[symbol].0 != id).then_some(symbol));
+                        latest[symbol] = (id, source);
+                    }
+                }
+            }
+            self.leaving.extend(written.into_iter().map(|symbol| ((id, symbol), latest[symbol].1)));
+        }
+    }
+
+    fn fill_merges(&mut self) {
+        while let Some((block, symbol, merge)) = self.unfilled.pop() {
+            let block = &self.module.flow().blocks()[block];
+            let mut inputs = Vec::from_iter(block.is_entry.then(|| self.initial(symbol)));
+            for &predecessor in &block.predecessors {
+                let written = self.leaving.get(&(predecessor, symbol)).copied();
+                inputs.push(written.unwrap_or_else(|| self.source_outside(predecessor, symbol)));
+            }
+            self.found.merges[merge as usize - self.found.statements] = inputs;
+        }
+    }
+}
+
+/// A growing set of statements that holds every write that its members may read.
+pub struct Slice<'a> {
+    module: &'a Module,
+    seen: Vec<bool>,
+}
+
+impl<'a> Slice<'a> {
+    pub fn new(module: &'a Module) -> Slice<'a> {
+        Slice { module, seen: vec![false; module.statements().len() + module.def_use().merges.len()] }
+    }
+
+    pub fn contains(&self, statement: usize) -> bool {
+        self.seen[statement]
+    }
+
+    pub fn add(&mut self, statement: usize) {
+        self.grow(vec![statement as Source]);
+    }
+
+    /// Adds what feeds some of a statement's references, but not the statement.
+    pub fn add_inputs(&mut self, statement: usize, wanted: impl Fn(&Reference) -> bool) {
+        let references = self.module.symbols().references(statement).iter().enumerate();
+        self.grow(
+            references
+                .filter(|(_, reference)| wanted(reference))
+                .map(|(nth, _)| self.module.source(statement, nth))
+                .collect(),
+        );
+    }
+
+    fn grow(&mut self, mut work: Vec<Source>) {
+        let (def_use, symbols) = (self.module.def_use(), self.module.symbols());
+        while let Some(source) = work.pop() {
+            if source < NONE && !std::mem::replace(&mut self.seen[source as usize], true) {
+                work.extend(match def_use.merge(source) {
+                    Some(merge) => &def_use.merges[merge],
+                    None => &def_use.sources[symbols.numbers(source as usize)],
+                });
+            }
+        }
+    }
+}
