@@ -1,10 +1,14 @@
 //! How a kernel is launched: its geometry, its arguments and the memory that they point to.
 
+pub(crate) mod compare;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::ptx::Type;
+
+pub use compare::{Certainty, Difference, WrongElement, compare};
 
 /// One launch of one kernel. Cloning is cheap, as buffers share their bytes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
