@@ -3,7 +3,9 @@
 mod cancel;
 mod error;
 pub mod launch;
+pub mod process;
 pub mod ptx;
+pub mod toolchain;
 
 pub use cancel::Cancel;
 pub use error::{Error, Result};
