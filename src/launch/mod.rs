@@ -2,11 +2,20 @@
 
 pub(crate) mod compare;
 
+mod check;
+mod contents;
+mod load;
+mod number;
+mod save;
+mod schema;
+mod tensor_map;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::ptx::Type;
+pub use tensor_map::TensorMap;
 
 pub use compare::{Certainty, Difference, WrongElement, compare};
 
@@ -39,6 +48,8 @@ pub enum Argument {
         bytes: Vec<u8>,
         pointers: Vec<(usize, Pointer)>,
     },
+    /// A 128-byte `CUtensorMap`, passed by value.
+    TensorMap(Box<TensorMap>),
 }
 
 /// An address in one of the launch's buffers.
@@ -77,6 +88,78 @@ pub struct Outputs {
     pub buffers: Vec<Vec<u8>>,
     /// What the kernel printed.
     pub printed: String,
+}
+
+impl Launch {
+    /// The most bytes that all buffers together may hold.
+    pub const MAX_BYTES: u64 = 4 << 30;
+    pub const MAX_BUFFERS: usize = 1 << 16;
+    /// CUDA's limit on the bytes of a kernel's parameters.
+    pub const MAX_ARGUMENT_BYTES: usize = 32764;
+
+    /// A launch of one thread with no arguments.
+    pub fn new(kernel: impl Into<String>) -> Launch {
+        Launch {
+            kernel: kernel.into(),
+            grid: [1; 3],
+            block: [1; 3],
+            cluster: None,
+            cooperative: false,
+            shared: 0,
+            arguments: Vec::new(),
+            buffers: Vec::new(),
+            tolerance: None,
+        }
+    }
+
+    /// A name for messages and files: `arg.N` after the first argument that points into the buffer, else
+    /// `variable.NAME`, else `buffer.INDEX`.
+    pub fn buffer_name(&self, buffer: usize) -> String {
+        let points_here = |argument: &Argument| argument.pointer().is_some_and(|pointer| pointer.buffer == buffer);
+        let variable = self.buffers.get(buffer).and_then(|buffer| buffer.variable.as_ref());
+        match (self.arguments.iter().position(points_here), variable) {
+            (Some(index), _) => format!("arg.{index}"),
+            (None, Some(variable)) => format!("variable.{variable}"),
+            (None, None) => format!("buffer.{buffer}"),
+        }
+    }
+
+    /// Every pointer: in arguments, structs, tensor maps and buffers.
+    pub fn pointers_mut(&mut self) -> impl Iterator<Item = &mut Pointer> {
+        let in_arguments = self.arguments.iter_mut().flat_map(|argument| match argument {
+            Argument::Scalar { .. } => Vec::new(),
+            Argument::Pointer(pointer) => vec![pointer],
+            Argument::Struct { pointers, .. } => pointers.iter_mut().map(|(_, pointer)| pointer).collect(),
+            Argument::TensorMap(map) => vec![&mut map.pointer],
+        });
+        let in_buffers = self.buffers.iter_mut().flat_map(|buffer| &mut buffer.pointers);
+        in_arguments.chain(in_buffers.map(|(_, pointer)| pointer))
+    }
+}
+
+impl Argument {
+    /// The size of the parameter that takes this argument.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Argument::Scalar { ty, .. } => ty.bytes(),
+            Argument::Pointer(_) => Pointer::BYTES,
+            Argument::Struct { bytes, .. } => bytes.len(),
+            Argument::TensorMap(_) => TensorMap::BYTES,
+        }
+    }
+
+    /// Where a pointer or a tensor map points.
+    pub fn pointer(&self) -> Option<Pointer> {
+        match self {
+            Argument::Pointer(pointer) => Some(*pointer),
+            Argument::TensorMap(map) => Some(map.pointer),
+            _ => None,
+        }
+    }
+}
+
+impl Pointer {
+    pub const BYTES: usize = 8;
 }
 
 impl Buffer {
