@@ -2,6 +2,7 @@
 
 mod cancel;
 mod error;
+pub mod generate;
 pub mod input;
 pub mod launch;
 pub mod process;
