@@ -87,15 +87,20 @@ impl fmt::Display for End {
 ///
 /// A child that only ran out of memory because others ran beside it is prepared and run again, alone.
 pub fn run(mut prepare: impl FnMut() -> Result<Command>, limits: Limits, cancel: &Cancel) -> Result<Finished> {
+    with_room(|| run_once(prepare()?, limits, cancel))
+}
+
+/// Makes an attempt, and makes it again alone if it says that it was [`Stopped::Crowded`].
+pub(crate) fn with_room<T>(mut attempt: impl FnMut() -> Result<(T, bool)>) -> Result<T> {
     static ROOM: RwLock<()> = RwLock::new(());
     let shared = ROOM.read();
-    let (finished, was_crowded) = run_once(prepare()?, limits, cancel)?;
+    let (finished, was_crowded) = attempt()?;
     drop(shared);
     if !was_crowded {
         return Ok(finished);
     }
     let _alone = ROOM.write();
-    Ok(run_once(prepare()?, limits, cancel)?.0)
+    Ok(attempt()?.0)
 }
 
 fn run_once(mut command: Command, limits: Limits, cancel: &Cancel) -> Result<(Finished, bool)> {
