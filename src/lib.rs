@@ -3,6 +3,7 @@
 mod cancel;
 mod error;
 pub mod generate;
+pub mod gpu;
 pub mod input;
 pub mod launch;
 pub mod process;

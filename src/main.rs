@@ -1,1 +1,3 @@
-fn main() {}
+fn main() {
+    ptx_reduce::gpu::serve_if_worker();
+}

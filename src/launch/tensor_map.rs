@@ -48,6 +48,19 @@ impl TensorMap {
         spans.fold(element, u64::saturating_add)
     }
 
+    /// The driver's numbers for the element type, the interleave, the swizzle and the L2 promotion.
+    pub fn driver_codes(&self) -> Option<[u32; 4]> {
+        fn code<T: PartialEq>(table: &[T], value: T) -> Option<u32> {
+            Some(table.iter().position(|known| *known == value)? as u32)
+        }
+        Some([
+            code(&Self::ELEMENTS, self.element)?,
+            code(&Self::INTERLEAVES, self.interleave)?,
+            code(&Self::SWIZZLES, self.swizzle)?,
+            code(&Self::L2_PROMOTIONS, self.l2_promotion)?,
+        ])
+    }
+
     /// The first of the driver's rules that this map breaks.
     pub(super) fn broken_rule(&self) -> Option<&'static str> {
         let rank = self.dimensions.len();
