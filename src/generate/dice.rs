@@ -28,7 +28,8 @@ impl Dice {
 
     pub fn word(&mut self) -> u32 {
         match self.below(10) {
-            0..6 => self.pick(EDGES),
+            0 => 0,
+            1..6 => self.pick(EDGES),
             6 => self.below(32) as u32,
             7 => self.below(1 << 16) as u32,
             _ => self.0.rand_u32(),

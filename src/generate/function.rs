@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{
     INPUT_WORDS, OUTPUT_WORDS,
     dice::Dice,
-    operations::{EXCHANGES, OPERATIONS, TRANSFERS},
+    operations::{COMMON, EXCHANGES, OPERATIONS, TRANSFERS},
 };
 
 /// The letter and the type of each kind of temporary register.
@@ -18,6 +18,7 @@ pub struct Mix {
     /// These are in percent.
     guards: usize,
     literals: usize,
+    chains: usize,
     control: usize,
 }
 
@@ -25,9 +26,10 @@ impl Mix {
     pub fn draw(dice: &mut Dice) -> Mix {
         let kinds = dice.pick(&[6, 12, 24, 48]);
         Mix {
-            operations: (0..kinds).map(|_| dice.pick(OPERATIONS)).collect(),
+            operations: (0..kinds).map(|kind| dice.pick(if kind % 3 == 0 { COMMON } else { OPERATIONS })).collect(),
             guards: dice.pick(&[0, 0, 10, 25]),
             literals: dice.pick(&[15, 30, 45]),
+            chains: dice.pick(&[0, 30, 60]),
             control: dice.pick(&[8, 16, 24]),
         }
     }
@@ -50,6 +52,8 @@ pub struct Writer<'a> {
     helpers: usize,
     pool: usize,
     temporaries: [usize; TEMPORARIES.len()],
+    /// The pool register that was written last. Reading it often makes chains for an optimiser to work on.
+    latest: usize,
     labels: usize,
     instructions: usize,
     body: String,
@@ -57,7 +61,7 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(dice: &'a mut Dice, mix: &'a Mix, helpers: usize, pool: usize) -> Writer<'a> {
-        Writer { dice, mix, helpers, pool, temporaries: [0; _], labels: 0, instructions: 0, body: String::new() }
+        Writer { dice, mix, helpers, pool, temporaries: [0; _], latest: 0, labels: 0, instructions: 0, body: String::new() }
     }
 
     pub fn helper(mut self, size: usize) -> String {
@@ -144,7 +148,7 @@ impl<'a> Writer<'a> {
     /// A guard on a new comparison.
     fn condition(&mut self) -> String {
         let predicate = self.temporary('p');
-        self.emit(&format!("setp.$t.<s32|u32> {predicate}, $r, $v"));
+        self.emit(&format!("setp.$t.<s32|u32> {predicate}, $v, $v"));
         format!("@<|!>{predicate}")
     }
 
@@ -230,6 +234,8 @@ impl<'a> Writer<'a> {
         for statement in self.expand(template).split("; ") {
             let is_bare = matches!(statement, "{" | "}") || statement.ends_with(':');
             self.instructions += usize::from(!is_bare && !statement.starts_with(['.', 'L']));
+            let destination = statement.split(',').next().and_then(|start| start.split_once(" %r")?.1.parse().ok());
+            self.latest = destination.unwrap_or(self.latest);
             let indent = if statement.starts_with('L') { "" } else { "\t" };
             self.body.extend([indent, statement, if is_bare { "\n" } else { ";\n" }]);
         }
@@ -265,6 +271,7 @@ impl<'a> Writer<'a> {
             Some('t') => return dice.pick(&["eq", "ne", "lt", "le", "gt", "ge"]).into(),
             Some('w') => dice.word() as usize,
             Some('v') if dice.percent(self.mix.literals) => dice.word() as usize,
+            Some('v') if dice.percent(self.mix.chains) => return format!("%r{}", self.latest),
             Some('n') => dice.below(32),
             Some('c') => 1 + dice.below(16),
             Some('b') => dice.below(1 << 8),

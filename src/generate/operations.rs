@@ -9,11 +9,20 @@
 //! | `$t` | a comparison, such as `lt` |
 //! | `%p0`, `%h0`, `%t0`, `%d0`, `%f0`, `%g0` | a new `.pred`, `.b16`, `.b32`, `.b64`, `.f32` or `.f64` register |
 
-/// What any thread can do by itself. Only the last instruction may be guarded, as nothing after it needs its result.
-/// Floats come from integers, so none is a NaN, and every rounding is explicit, so nothing may be fused.
-pub const OPERATIONS: &[&str] = &[
+/// What optimisers have the most rules for. A third of each kernel's mix comes from here.
+pub const COMMON: &[&str] = &[
     "mov.b32 $r, $v",
     "<add|sub>.<s32|u32> $r, $v, $v",
+    "<and|or|xor>.b32 $r, $v, $v",
+    "lop3.b32 $r, $v, $v, $v, $b",
+    "<shl.b32|shr.s32|shr.u32> $r, $v, $n",
+    "prmt.b32 $r, $v, $v, $x",
+    "setp.$t.<s32|u32> %p0, $v, $v; selp.b32 $r, $v, $v, %p0",
+];
+
+/// What else any thread can do by itself. Only the last instruction may be guarded, as nothing after it needs its result.
+/// Floats come from integers, so none is a NaN, and every rounding is explicit, so nothing may be fused.
+pub const OPERATIONS: &[&str] = &[
     "<add|sub>.sat.s32 $r, $v, $v",
     "mul.lo.s32 $r, $v, $v",
     "mul.hi.<s32|u32> $r, $v, $v",
@@ -24,18 +33,13 @@ pub const OPERATIONS: &[&str] = &[
     "sad.<s32|u32> $r, $v, $v, $v",
     "or.b32 %t0, $v, 1; <div|rem>.u32 $r, $v, %t0",
     "<div.s32|div.u32|rem.u32> $r, $v, $c",
-    "<and|or|xor>.b32 $r, $v, $v",
     "<not|cnot|brev>.b32 $r, $v",
-    "lop3.b32 $r, $v, $v, $v, $b",
-    "<shl.b32|shr.s32|shr.u32> $r, $v, $n",
     "and.b32 %t0, $r, <31|63>; <shl.b32|shr.s32|shr.u32> $r, $v, %t0",
     "shf.<l|r>.<wrap|clamp>.b32 $r, $v, $v, $v",
     "<popc|clz>.b32 $r, $v",
     "bfind.<s32|u32> $r, $v",
     "bfe.<s32|u32> $r, $v, $n, $c",
     "bfi.b32 $r, $v, $v, $n, $c",
-    "prmt.b32 $r, $v, $v, $x",
-    "setp.$t.<s32|u32> %p0, $r, $v; selp.b32 $r, $v, $v, %p0",
     "setp.$t.s32 %p0, $r, $v; setp.$t.<and|or|xor>.u32 %p1, $r, $v, <|!>%p0; selp.b32 $r, $v, $v, %p1",
     "set.$t.u32.<s32|u32> $r, $v, $v",
     "slct.b32.s32 $r, $v, $v, $v",
