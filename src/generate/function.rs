@@ -61,7 +61,17 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(dice: &'a mut Dice, mix: &'a Mix, helpers: usize, pool: usize) -> Writer<'a> {
-        Writer { dice, mix, helpers, pool, temporaries: [0; _], latest: 0, labels: 0, instructions: 0, body: String::new() }
+        Writer {
+            dice,
+            mix,
+            helpers,
+            pool,
+            temporaries: [0; _],
+            latest: 0,
+            labels: 0,
+            instructions: 0,
+            body: String::new(),
+        }
     }
 
     pub fn helper(mut self, size: usize) -> String {

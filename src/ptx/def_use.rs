@@ -138,6 +138,14 @@ impl Builder<'_> {
             && !self.module[header].text().contains(&b'(')
     }
 
+    /// Whether no other write can reach a reference from outside its block: it is the symbol's only write, or is to
+    /// a call's argument that the block declares. Searching would visit every earlier block, once for each call.
+    fn starts_here(&self, statement: usize, reference: &Reference) -> bool {
+        let (symbol, flow) = (&self.module.symbols()[reference.symbol()], self.module.flow());
+        reference.writes() && matches!(self.writers[reference.symbol()], Writers::One(_))
+            || symbol.space() == Some(Space::Param) && flow.block_at(symbol.declared_at) == flow.block_at(statement)
+    }
+
     /// The source of a symbol at a statement, where its block has not yet written it.
     fn source_outside(&mut self, block: usize, symbol: SymbolId) -> Source {
         let flow = self.module.flow();
@@ -174,6 +182,7 @@ impl Builder<'_> {
                     let symbol = reference.symbol();
                     let mut before = || match latest[symbol] {
                         (block, source) if block == id => source,
+                        _ if self.starts_here(index, reference) => self.initial(symbol),
                         _ => self.source_outside(id, symbol),
                     };
                     let before = match reference.access {
