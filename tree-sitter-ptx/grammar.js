@@ -35,7 +35,7 @@ module.exports = grammar({
     instruction: ($) => seq(
       optional($.guard),
       alias($.identifier, $.opcode),
-      optional($.modifiers),
+      optional(seq($.modifiers, repeat($.modifiers))),
       list($._operand),
       ';',
     ),
@@ -57,7 +57,7 @@ module.exports = grammar({
 
     parameter: ($) => seq($.space, repeat($._qualifier), $.declarator),
 
-    tuning: ($) => prec.right(seq($.modifier, list($.integer))),
+    tuning: ($) => prec.right(seq($.modifier, list(choice($.integer, $.string)))),
 
     declaration: ($) => seq(repeat($._prefix), $.space, repeat($._qualifier), list1($.declarator), ';'),
 
@@ -120,8 +120,8 @@ module.exports = grammar({
       repeat(seq(choice('+', '-'), choice($.identifier, $.integer))),
     ),
 
-    // DWARF in its old spelling, and the C preprocessor's lines.
-    raw_line: (_) => token(seq(choice('@@DWARF', '#'), /[^\r\n]*/)),
+    // DWARF in its old spelling, and the C preprocessor's directives.
+    raw_line: (_) => token(seq(choice('@@DWARF', /#[ \t]*(include|define|undef|if|el|endif|pragma|error|file)/), /[^\r\n]*/)),
 
     _operand: ($) => choice($._expression, $.address, $.vector),
 
@@ -153,20 +153,25 @@ module.exports = grammar({
 
     conditional: ($) => prec.right(1, seq($._expression, '?', $._expression, ':', $._expression)),
 
+    // Before `identifier`, so that it wins `WARP_SZ`.
+    integer: (_) => /(0[xX][0-9A-Fa-f]+|0[bB][01]+|[0-9]+)U?|WARP_SZ/,
+
     identifier: (_) => /[A-Za-z_$][A-Za-z0-9_$]*|%[A-Za-z0-9_$]+/,
 
     modifier: (_) => new RegExp(WORD),
 
     modifiers: (_) => new RegExp(`${WORD}(\\s*${WORD})*`),
 
-    selector: (_) => token.immediate(/\.[A-Za-z][A-Za-z0-9_]*/),
-
-    integer: (_) => /(0[xX][0-9A-Fa-f]+|0[bB][01]+|[0-9]+)U?/,
+    selector: (_) => /\.[A-Za-z][A-Za-z0-9_]*/,
 
     float: (_) => /0[fF][0-9A-Fa-f]{8}|0[dD][0-9A-Fa-f]{16}|([0-9]+\.[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|[0-9]+[eE][+-]?[0-9]+/,
 
-    string: (_) => /"([^"\\\n]|\\.)*"/,
+    // PTX has no escapes.
+    string: (_) => /"[^"\n]*"/,
 
-    comment: (_) => token(choice(/\/\/[^\r\n]*/, /\/\*[^*]*\*+([^/*][^*]*\*+)*\//)),
+    // The preprocessor's line markers may stand anywhere too.
+    comment: (_) => token(choice(
+      /\/\/[^\n]*/, /\/\*[^*]*\*+([^/*][^*]*\*+)*\//, /#[ \t]*(line[ \t]+)?[0-9][^\n]*/,
+    )),
   },
 });

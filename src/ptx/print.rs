@@ -70,6 +70,8 @@ impl Display for Instruction {
 impl Display for Operand {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match self {
+            // `%4` would be a name.
+            Operand::Token(text) if text == "%" => f.write_str(" % "),
             Operand::Name(text) | Operand::Token(text) => f.write_str(text),
             Operand::Part(name, selector) => write!(f, "{name}.{selector}"),
             Operand::Offset(name, offset) => write!(f, "{name}+{offset}"),
@@ -93,12 +95,15 @@ impl Display for Declaration {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         self.linkage.iter().try_for_each(|linkage| write!(f, "{linkage} "))?;
         write!(f, ".{}", self.space)?;
+        let (attributes, qualifiers): (Vec<_>, Vec<_>) =
+            self.qualifiers.iter().partition(|qualifier| qualifier.starts_with(".attribute"));
+        attributes.iter().try_for_each(|attribute| write!(f, " {attribute}"))?;
         self.align.iter().try_for_each(|align| write!(f, " .align {align}"))?;
         if self.vector > 1 {
             write!(f, " .v{}", self.vector)?;
         }
         self.ty.iter().try_for_each(|ty| write!(f, " .{ty}"))?;
-        self.qualifiers.iter().try_for_each(|qualifier| write!(f, " {qualifier}"))?;
+        qualifiers.iter().try_for_each(|qualifier| write!(f, " {qualifier}"))?;
         write!(f, " {}", self.declarators.iter().format(", "))
     }
 }

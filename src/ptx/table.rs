@@ -57,7 +57,8 @@ pub struct Spec {
     pub destination: Destination,
     pub effect: Effect,
     /// A letter for each operand's type; a capital where a literal may stand. `t` is the opcode's last type, `f` its
-    /// first, `w` the last but doubled by `.wide`, `u` is `.u32`, `p` a predicate, and `-` is not stated.
+    /// first, `w` the last but doubled by `.wide`, `u` is `.u32`, `b` is `.b32`, `p` a predicate, and
+    /// `-` is not stated. `o` is a `.u32` of which one byte counts, and ptxas refuses a larger literal there.
     operands: &'static str,
     /// How many operands there are at least.
     pub arity: usize,
@@ -77,7 +78,7 @@ static UNKNOWN: Spec = row("", Destination::Unknown, Effect::Other, "", 0);
 
 /// The first row that matches counts.
 static TABLE: &[Spec] = {
-    use Destination::{None, Updated, Written};
+    use Destination::{None, Unknown, Updated, Written};
     use Effect::*;
     &[
         row("mov abs neg not cnot brev rcp sqrt rsqrt sin cos lg2 ex2 tanh", Written, Pure, "tT", 2),
@@ -86,17 +87,18 @@ static TABLE: &[Spec] = {
         row("mul", Written, Pure, "wTT", 3),
         row("mad", Written, Pure, "wTTW", 4),
         row("madc mad24 fma sad", Written, Pure, "tTTT", 4),
-        row("lop3", Written, Pure, "tTTT", 5),
+        row("lop3", Written, Pure, "tTTT-P", 5),
         row("prmt", Written, Pure, "tTTT", 4),
         row("shl shr", Written, Pure, "tTU", 3),
         row("shf", Written, Pure, "tTTU", 4),
         row("popc clz bfind", Written, Pure, "uT", 2),
-        row("bfe", Written, Pure, "tTUU", 4),
-        row("bfi", Written, Pure, "tTTUU", 5),
+        row("bfe", Written, Pure, "tTOO", 4),
+        row("bfi", Written, Pure, "tTTOO", 5),
         row("bmsk szext", Written, Pure, "tUU", 3),
-        row("fns dp4a dp2a", Written, Pure, "uUUU", 4),
-        row("setp", Written, Pure, "pTTp", 3),
-        row("set", Written, Pure, "fTTp", 3),
+        row("fns", Written, Pure, "bBBB", 4),
+        row("dp4a dp2a", Written, Pure, "uUUU", 4),
+        row("setp", Written, Pure, "pTTP", 3),
+        row("set", Written, Pure, "fTTP", 3),
         row("testp", Written, Pure, "pT", 2),
         row("selp", Written, Pure, "tTTP", 4),
         row("slct", Written, Pure, "fFFT", 4),
@@ -104,27 +106,32 @@ static TABLE: &[Spec] = {
         row("cvt", Written, Pure, "fTT", 2),
         row("cvta", Written, Pure, "tt", 2),
         row("isspacep istypep", Written, Pure, "p", 2),
-        row("mapa getctarank createpolicy txq suq stacksave", Written, Pure, "", 1),
-        row("vadd vsub vabsdiff vmin vmax vshl vshr vmad vset", Written, Pure, "u", 3),
+        row("mapa getctarank createpolicy txq suq stacksave clusterlaunchcontrol.query_cancel", Written, Pure, "", 1),
+        row("vadd vsub vabsdiff vmin vmax vshl vshr vmad vset", Written, Pure, "uUUU", 3),
         row("vadd2 vsub2 vavrg2 vabsdiff2 vmin2 vmax2 vset2", Written, Pure, "u", 4),
         row("vadd4 vsub4 vavrg4 vabsdiff4 vmin4 vmax4 vset4", Written, Pure, "u", 4),
-        row("shfl", Written, Collective, "tTUUU", 4),
-        row("vote", Written, Collective, "tpU", 2),
+        row("shfl", Written, Collective, "tTBBU", 4),
+        row("vote", Written, Collective, "tPU", 2),
         row("match", Written, Collective, "uTU", 3),
         row("redux", Written, Collective, "tTU", 3),
-        row("activemask", Written, Collective, "u", 1),
+        row("activemask", Written, Collective, "b", 1),
         row("elect", Written, Collective, "-U", 2),
         row("mma wmma.mma movmatrix", Written, Collective, "", 2),
+        // These may have a second destination.
+        row("tcgen05.ld.red tcgen05.ld.spcompress", Unknown, Load, "", 2),
+        row("mbarrier.phase_type::primary", Unknown, Barrier, "", 2),
         row("ld ldu", Written, Load, "t", 2),
         row("ldmatrix wmma.load tex tld4 suld multimem.ld_reduce tcgen05.ld", Written, Load, "", 2),
         row("st.async st.bulk", None, Modify, "", 2),
         row("st", None, Store, "-T", 2),
         row("stmatrix wmma.store sust multimem.st tcgen05.st", None, Store, "", 2),
-        row("atom", Written, Modify, "t-TT", 3),
+        row("atom.cas", Written, Modify, "t-TT", 4),
+        row("atom", Written, Modify, "t-T", 3),
         row("red.async", None, Modify, "", 2),
         row("red", None, Modify, "-T", 2),
         row("cp.commit_group cp.wait_group cp.wait_all cp.mbarrier.arrive", None, Barrier, "", 0),
-        row("cp sured multimem.red tensormap", None, Modify, "", 1),
+        row("tensormap.query", Written, Load, "", 2),
+        row("cp sured multimem.red multimem.cp tensormap clusterlaunchcontrol.try_cancel", None, Modify, "", 1),
         row("wgmma.mma_async", Updated, Modify, "", 3),
         row("bar.red barrier.red", Written, Barrier, "t", 3),
         row("mbarrier", Written, Barrier, "", 1),
@@ -134,8 +141,9 @@ static TABLE: &[Spec] = {
         row("call", Written, Call, "", 1),
         row("ret exit trap", None, Exit, "", 0),
         row("alloca", Written, Pure, "tT", 2),
-        row("stackrestore nanosleep prefetch prefetchu applypriority discard", None, Other, "", 1),
-        row("brkpt pmevent setmaxnreg tcgen05", None, Other, "", 0),
+        row("nanosleep", None, Other, "U", 1),
+        row("stackrestore prefetch prefetchu applypriority discard", None, Other, "", 1),
+        row("brkpt pmevent setmaxnreg tcgen05 fabric", None, Other, "", 0),
     ]
 };
 
@@ -156,7 +164,10 @@ impl Instruction {
 
     /// The type of an operand, or of each element of a vector, where the table states one.
     pub fn operand_type(&self, operand: usize) -> Option<Type> {
-        let last = self.opcode.ty();
+        // Mixed precision has more types than its row, and a format that `Type` lacks, such as `.e2m1x2`, leaves
+        // fewer. Either way it is unclear which operand has which.
+        let types = Some(self.opcode.types()).filter(|types| types.len() == 1 + usize::from(self.letter(0) == b'f'));
+        let last = types.and_then(<[Type]>::last).copied();
         match self.letter(operand).to_ascii_lowercase() {
             b'w' if self.opcode.has("wide") => Some(match last? {
                 Type::U16 => Type::U32,
@@ -170,8 +181,9 @@ impl Instruction {
                 _ => last,
             },
             b't' | b'w' => last,
-            b'f' => self.opcode.types().first().copied(),
-            b'u' => Some(Type::U32),
+            b'f' => types?.first().copied(),
+            b'u' | b'o' => Some(Type::U32),
+            b'b' => Some(Type::B32),
             b'p' => Some(Type::Pred),
             _ => None,
         }
@@ -179,6 +191,9 @@ impl Instruction {
 
     /// The type of the literal that may stand for an operand, or for an element of it. Narrow floats have no literals.
     pub fn literal_type(&self, operand: usize) -> Option<Type> {
+        if self.letter(operand) == b'O' {
+            return Some(Type::U8);
+        }
         let has_literals = |ty: &Type| match ty {
             Type::F32 | Type::F64 => {
                 self.opcode.types().iter().all(|ty| !ty.is_float() || ty.bits() >= 32 || self.opcode.name() == "cvt")

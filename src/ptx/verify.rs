@@ -113,7 +113,8 @@ fn check_instruction(module: &Module, index: usize, instruction: &Instruction) -
             }
             _ => return None,
         };
-        let takes_any_bits = declared.is_untyped() || wanted.is_untyped();
+        // ptxas lets an `.f16x2` register stand for an integer.
+        let takes_any_bits = declared.is_untyped() || wanted.is_untyped() || declared.is_packed();
         let fits = declared.bits() == wanted.bits() && (takes_any_bits || declared.is_float() == wanted.is_float());
         (!fits).then(|| ProblemKind::WrongType { name: symbol.name.clone(), declared, wanted })
     })

@@ -8,7 +8,10 @@ use std::{
 use rustc_hash::FxHashMap;
 use tree_sitter::{Language, Node, ParseOptions, ParseState, Parser};
 
-use super::{Found, cut, operand::Source};
+use super::{
+    Found, cut,
+    operand::{Source, compact},
+};
 use crate::ptx::{
     Declaration, Declarator, Directive, Guard, Header, Instruction, Kind, Name, Opcode, Operand, Signature, Space,
     Targets,
@@ -38,13 +41,15 @@ pub fn children(node: Node) -> impl Iterator<Item = Node> {
 pub struct Lowering {
     parser: Parser,
     opcodes: FxHashMap<Box<[u8]>, Opcode>,
+    /// The most labels that the ranges of one list may stand for.
+    most_targets: usize,
 }
 
 impl Lowering {
-    pub fn new() -> Lowering {
+    pub fn new(most_targets: usize) -> Lowering {
         let mut parser = Parser::new();
         parser.set_language(&tree_sitter_ptx::LANGUAGE.into()).expect("the grammar is built for this tree-sitter");
-        Lowering { parser, opcodes: FxHashMap::default() }
+        Lowering { parser, opcodes: FxHashMap::default(), most_targets }
     }
 
     /// The statements of a piece, or `None` if it has a syntax error.
@@ -96,7 +101,7 @@ impl Lowering {
                 "}" => Kind::Close,
                 "label" => Kind::Label(source.name(node.child(0)?)),
                 "declaration" => Kind::Declaration(Box::new(declaration(source, node)?)),
-                "targets" => Kind::Targets(Box::new(targets(source, node)?)),
+                "targets" => Kind::Targets(Box::new(targets(source, node, self.most_targets)?)),
                 "prototype" => Kind::Prototype(Box::new(signature(source, node)?)),
                 "directive" => Kind::Directive(directive(source, node)?),
                 other => {
@@ -115,12 +120,11 @@ impl Lowering {
     }
 
     fn instruction(&mut self, source: Source, node: Node) -> Option<Instruction> {
-        let (mut guard, mut name, mut modifiers, mut operands) = (None, 0..0, 0..0, Vec::new());
+        let (mut guard, mut spelling, mut operands) = (None, Vec::with_capacity(64), Vec::new());
         for part in children(node) {
             match kind(part) {
                 "," | ";" => {}
-                "opcode" => name = part.byte_range(),
-                "modifiers" => modifiers = part.byte_range(),
+                "opcode" | "modifiers" => spelling.extend_from_slice(&source.0[part.byte_range()]),
                 "guard" => {
                     let negated = children(part).any(|token| kind(token) == "!");
                     guard = Some(Guard { negated, predicate: source.name(children(part).last()?) });
@@ -128,14 +132,12 @@ impl Lowering {
                 _ => operands.push(source.operand(part, 0)?),
             }
         }
-        let spelling = &source.0[name.start..name.end.max(modifiers.end)];
-        let opcode = self.opcodes.get(spelling).cloned().unwrap_or_else(|| {
-            let opcode = Opcode::new(&String::from_utf8_lossy(&[&source.0[name], &source.0[modifiers]].concat()));
+        let opcode = self.opcodes.get(spelling.as_slice()).cloned().unwrap_or_else(|| {
+            let opcode = Opcode::new(&String::from_utf8_lossy(&spelling));
             self.opcodes.insert(spelling.into(), opcode.clone());
             opcode
         });
-        operands.shrink_to_fit();
-        Some(Instruction { guard, opcode, operands })
+        Some(Instruction { guard, opcode, operands: compact(operands) })
     }
 }
 
@@ -172,6 +174,7 @@ fn declaration(source: Source, node: Node) -> Option<Declaration> {
             _ => {}
         }
     }
+    found.declarators = compact(found.declarators);
     Some(found)
 }
 
@@ -218,7 +221,7 @@ fn header(source: Source, node: Node) -> Option<Header> {
     Some(found)
 }
 
-fn targets(source: Source, node: Node) -> Option<Targets> {
+fn targets(source: Source, node: Node, most: usize) -> Option<Targets> {
     let mut found = Targets { name: source.name(node.child(0)?), are_functions: false, targets: Vec::new() };
     for part in children(node).skip(1) {
         match kind(part) {
@@ -226,7 +229,8 @@ fn targets(source: Source, node: Node) -> Option<Targets> {
             "identifier" => found.targets.push(source.name(part)),
             // `L<3>` stands for `L0, L1, L2`.
             "element" => {
-                let (prefix, count) = (source.name(part.child(0)?), u16::try_from(source.number_in(part)?).ok()?);
+                let (prefix, count) = (source.name(part.child(0)?), usize::try_from(source.number_in(part)?).ok()?);
+                (count <= most.saturating_sub(found.targets.len())).then_some(())?;
                 found.targets.extend((0..count).map(|number| Name::from(format!("{prefix}{number}"))));
             }
             _ if part.is_named() => return None,
@@ -245,7 +249,6 @@ fn directive(source: Source, node: Node) -> Option<Directive> {
         "identifier" if !is_keyword(&source.name(part)) => source.operand(part, 0),
         _ => Some(Operand::Token(source.name(part))),
     };
-    let mut tokens: Vec<Operand> = parts.map(token).collect::<Option<_>>()?;
-    tokens.shrink_to_fit();
+    let tokens = compact(parts.map(token).collect::<Option<_>>()?);
     Some(Directive { name, tokens })
 }

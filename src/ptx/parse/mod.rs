@@ -4,11 +4,13 @@
 //! keeps an error from spreading: a piece with an error is cut smaller until only the bad line is left.
 
 mod cut;
+mod initialiser;
 mod lower;
 mod operand;
 
 use std::ops::Range;
 
+use bstr::ByteSlice;
 use rayon::prelude::*;
 
 use self::{cut::Cuts, lower::Lowering};
@@ -25,10 +27,14 @@ const RECOVERED_LINES: usize = 32;
 pub(super) fn statements(text: &[u8]) -> Vec<Statement> {
     let pieces = cut::pieces(text, 0..text.len(), Cuts::Statements, PIECE_BYTES);
     let parse_piece = |lowering: &mut Lowering, piece: Range<usize>| {
-        let found = lowering.parse(text, piece.clone()).unwrap_or_else(|| recover(lowering, text, piece.clone()));
+        let found = initialiser::parse_in_parts(lowering, text, piece.clone())
+            .or_else(|| lowering.parse(text, piece.clone()))
+            .unwrap_or_else(|| recover(lowering, text, piece.clone()));
         attach_blank_space(text, piece, found)
     };
-    pieces.into_par_iter().map_init(Lowering::new, parse_piece).flatten_iter().collect()
+    // `L<60000>` must not cost more than the labels themselves would.
+    let most_targets = 64 + text.len() / (1 + text.find_iter(".branchtargets").count()) / 2;
+    pieces.into_par_iter().map_init(|| Lowering::new(most_targets), parse_piece).flatten_iter().collect()
 }
 
 fn recover(lowering: &mut Lowering, text: &[u8], piece: Range<usize>) -> Found {
@@ -36,7 +42,7 @@ fn recover(lowering: &mut Lowering, text: &[u8], piece: Range<usize>) -> Found {
     for part in cut::pieces(text, piece, Cuts::Statements, 0) {
         let lines = cut::pieces(text, part.clone(), Cuts::Lines, 0);
         for (index, line) in lines.iter().enumerate() {
-            let try_rest = index == 0 || lines.len() - index <= RECOVERED_LINES;
+            let try_rest = line.end < part.end && (index == 0 || lines.len() - index <= RECOVERED_LINES);
             if let Some(rest) = try_rest.then(|| lowering.parse(text, line.start..part.end)).flatten() {
                 found.extend(rest);
                 break;

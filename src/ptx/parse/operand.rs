@@ -26,11 +26,11 @@ impl Source<'_> {
         let parts = || children(node).map(|part| self.operand(part, depth + 1)).collect::<Option<Vec<_>>>();
         let elements = || {
             let inside = children(node).take_while(|part| !matches!(kind(*part), "]" | "}"));
-            inside.filter(Node::is_named).map(|part| self.operand(part, depth + 1)).collect::<Option<Vec<_>>>()
+            let elements = inside.filter(Node::is_named).map(|part| self.operand(part, depth + 1));
+            elements.collect::<Option<Vec<_>>>().map(compact)
         };
         let last = || children(node).last();
         Some(match kind(node) {
-            "identifier" if &self.0[node.byte_range()] == b"WARP_SZ" => Operand::Integer(32),
             "identifier" => Operand::Name(self.name(node)),
             "integer" => integer(&self.name(node)).map_or_else(|| Operand::Token(self.name(node)), Operand::Integer),
             "float" => float(&self.name(node))?,
@@ -51,8 +51,16 @@ impl Source<'_> {
     }
 }
 
+/// The same elements with no spare room. Shrinking in place would leave holes too small for the next vector.
+pub fn compact<T>(mut elements: Vec<T>) -> Vec<T> {
+    let mut exact = Vec::with_capacity(elements.len());
+    exact.append(&mut elements);
+    exact
+}
+
 fn integer(text: &str) -> Option<i64> {
     let (digits, radix) = match text.trim_end_matches('U') {
+        "WARP_SZ" => return Some(32),
         digits if digits.starts_with("0x") || digits.starts_with("0X") => (&digits[2..], 16),
         digits if digits.starts_with("0b") || digits.starts_with("0B") => (&digits[2..], 2),
         digits => (digits, if digits.starts_with('0') { 8 } else { 10 }),

@@ -176,7 +176,8 @@ pub fn is_special_register(name: &str) -> bool {
         cluster_ctaid cluster_nctaid cluster_ctarank cluster_nctarank is_explicit_cluster lanemask_eq lanemask_le \
         lanemask_lt lanemask_ge lanemask_gt clock clock_hi pm envreg globaltimer globaltimer_lo globaltimer_hi \
         total_smem_size aggr_smem_size dynamic_smem_size current_graph_exec reserved_smem_offset \
-        reserved_smem_offset_begin reserved_smem_offset_end reserved_smem_offset_cap";
+        reserved_smem_offset_begin reserved_smem_offset_end reserved_smem_offset_cap perctamemoryoffset \
+        perctamemorysize locality_domain_id locality_domain_supplemental_sm";
     let stem = name.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_');
     stem.strip_prefix('%').is_some_and(|stem| NAMES.split(' ').any(|known| known == stem))
 }
