@@ -22,7 +22,9 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Every run of adjacent literals that spells a module. Macros that stand for literals are expanded.
 pub fn modules(name: &Path, source: &[u8]) -> Result<Vec<Source>> {
-    if !source.contains_str(".version") || !source.contains(&b'"') {
+    // Lexing is slow, and most text that gets here is PTX under a banner.
+    static SIGN: LazyLock<Regex> = LazyLock::new(|| text::pattern(r#"R"[^\s()]*\(|(?:"|\\\n).*\.version"#));
+    if !SIGN.is_match(source) {
         return Ok(Vec::new());
     }
     let mut lines = text::LineCounter::new(source);
