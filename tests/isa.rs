@@ -15,7 +15,7 @@ const INSTRUCTIONS: &str = include_str!("fixtures/isa/instructions.ptx");
 const MODULES: [(&str, &str, &str); 3] = [
     (INSTRUCTIONS, "13.5.37", "-arch=sm_103a"),
     (include_str!("fixtures/isa/directives.ptx"), "13.5.37", "-arch=sm_90a -c"),
-    (include_str!("fixtures/isa/old.ptx"), "13.0.88", "-arch=sm_75"),
+    (include_str!("fixtures/isa/old.ptx"), "12.0.140", "-arch=sm_75"),
 ];
 
 fn assert_compiles(text: &str, version: &str, flags: &str) {

@@ -3,6 +3,8 @@
 //! PTX is not SSA, so this builds the graph that SSA would give: each read has one source, which is a writing
 //! statement, a merge of other sources, or nothing. A guarded write merges with what was there before.
 
+use std::ops::Range;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Access, Module, Reference, Space, SymbolId};
@@ -18,14 +20,16 @@ pub struct DefUse {
     statements: usize,
     /// By reference number.
     sources: Vec<Source>,
-    merges: Vec<Vec<Source>>,
+    /// Where each merge's inputs lie in `merged`.
+    merges: Vec<Range<u32>>,
+    merged: Vec<Source>,
     merges_unwritten: Vec<bool>,
 }
 
 #[derive(Clone, Copy)]
 enum Writers {
     None,
-    One(usize),
+    One(u32),
     Many,
 }
 
@@ -45,11 +49,12 @@ impl DefUse {
         for index in 0..statements {
             for write in symbols.references(index).iter().filter(|reference| reference.writes()) {
                 let only = matches!(writers[write.symbol()], Writers::None);
-                writers[write.symbol()] = if only { Writers::One(index) } else { Writers::Many };
+                writers[write.symbol()] = if only { Writers::One(index as u32) } else { Writers::Many };
             }
         }
         let sources = vec![NONE; symbols.reference_count()];
-        let found = DefUse { statements, sources, merges: Vec::new(), merges_unwritten: Vec::new() };
+        let found =
+            DefUse { statements, sources, merges: Vec::new(), merged: Vec::new(), merges_unwritten: Vec::new() };
         let mut builder = Builder {
             module,
             found,
@@ -59,26 +64,41 @@ impl DefUse {
             unfilled: Vec::new(),
         };
         builder.walk_blocks();
-        builder.fill_merges();
-        builder.found.spread_unwritten();
-        builder.found
+        builder.finish_function();
+        let mut found = builder.found;
+        found.spread_unwritten();
+        found
     }
 
     fn merge(&self, source: Source) -> Option<usize> {
         (source as usize).checked_sub(self.statements).filter(|_| source < NONE)
     }
 
+    fn inputs(&self, merge: usize) -> &[Source] {
+        &self.merged[self.merges[merge].start as usize..self.merges[merge].end as usize]
+    }
+
+    fn store(&mut self, inputs: &[Source]) -> Range<u32> {
+        self.merged.extend(inputs);
+        (self.merged.len() - inputs.len()) as u32..self.merged.len() as u32
+    }
+
     fn spread_unwritten(&mut self) {
-        let mut users = vec![Vec::new(); self.merges.len()];
+        let mut users = Vec::new();
         let mut work = Vec::new();
-        for (merge, inputs) in self.merges.iter().enumerate() {
-            inputs.iter().filter_map(|&input| self.merge(input)).for_each(|input| users[input].push(merge));
+        for merge in 0..self.merges.len() {
+            let inputs = self.inputs(merge);
+            users.extend(inputs.iter().filter_map(|&input| Some((self.merge(input)? as u32, merge as u32))));
             work.extend(inputs.contains(&UNWRITTEN).then_some(merge));
         }
+        users.sort_unstable();
         self.merges_unwritten = vec![false; self.merges.len()];
         while let Some(merge) = work.pop() {
             if !std::mem::replace(&mut self.merges_unwritten[merge], true) {
-                work.extend(&users[merge]);
+                let own = &users[users.partition_point(|&(input, _)| (input as usize) < merge)..];
+                work.extend(
+                    own.iter().take_while(|&&(input, _)| input as usize == merge).map(|&(_, user)| user as usize),
+                );
             }
         }
     }
@@ -101,7 +121,7 @@ impl Module {
             (Vec::new(), FxHashSet::default(), vec![self.source(statement, reference)]);
         while let Some(source) = work.pop() {
             match self.def_use().merge(source) {
-                Some(merge) if seen.insert(merge) => work.extend(&self.def_use().merges[merge]),
+                Some(merge) if seen.insert(merge) => work.extend(self.def_use().inputs(merge)),
                 None if source < NONE => found.push(source as usize),
                 _ => {}
             }
@@ -118,7 +138,8 @@ impl Module {
 }
 
 impl Builder<'_> {
-    fn add_merge(&mut self, inputs: Vec<Source>) -> Source {
+    fn add_merge(&mut self, inputs: &[Source]) -> Source {
+        let inputs = self.found.store(inputs);
         self.found.merges.push(inputs);
         (self.found.statements + self.found.merges.len() - 1) as Source
     }
@@ -153,10 +174,10 @@ impl Builder<'_> {
         match self.writers[symbol] {
             Writers::None => self.initial(symbol),
             // Most registers have one write, which spares a merge in every block that they live through.
-            Writers::One(write) if flow.dominates(write, start) => self.leaving_write(write, symbol),
+            Writers::One(write) if flow.dominates(write as usize, start) => self.leaving_write(write as usize, symbol),
             _ if flow.blocks()[block].predecessors.is_empty() => self.initial(symbol),
             _ => self.entering.get(&(block, symbol)).copied().unwrap_or_else(|| {
-                let merge = self.add_merge(Vec::new());
+                let merge = self.add_merge(&[]);
                 self.entering.insert((block, symbol), merge);
                 self.unfilled.push((block, symbol, merge));
                 merge
@@ -166,7 +187,7 @@ impl Builder<'_> {
 
     fn leaving_write(&mut self, write: usize, symbol: SymbolId) -> Source {
         match self.module[write].instruction().is_some_and(|instruction| instruction.guard.is_some()) {
-            true => self.add_merge(vec![write as Source, self.initial(symbol)]),
+            true => self.add_merge(&[write as Source, self.initial(symbol)]),
             false => write as Source,
         }
     }
@@ -175,6 +196,9 @@ impl Builder<'_> {
         let (module, symbols) = (self.module, self.module.symbols());
         let mut latest = vec![(usize::MAX, NONE); symbols.all().len()];
         for (id, block) in module.flow().blocks().iter().enumerate().filter(|(_, block)| block.is_reachable()) {
+            if block.is_entry {
+                self.finish_function();
+            }
             let mut written = Vec::new();
             for index in block.statements.clone() {
                 let is_guarded = module[index].instruction().is_some_and(|instruction| instruction.guard.is_some());
@@ -195,7 +219,7 @@ impl Builder<'_> {
                     }
                     if reference.writes() {
                         let source =
-                            if is_guarded { self.add_merge(vec![index as Source, before]) } else { index as Source };
+                            if is_guarded { self.add_merge(&[index as Source, before]) } else { index as Source };
                         written.extend((latest[symbol].0 != id).then_some(symbol));
                         latest[symbol] = (id, source);
                     }
@@ -205,7 +229,8 @@ impl Builder<'_> {
         }
     }
 
-    fn fill_merges(&mut self) {
+    /// Fills the merges, after which nothing asks about the function's blocks again.
+    fn finish_function(&mut self) {
         while let Some((block, symbol, merge)) = self.unfilled.pop() {
             let block = &self.module.flow().blocks()[block];
             let mut inputs = Vec::from_iter(block.is_entry.then(|| self.initial(symbol)));
@@ -213,8 +238,10 @@ impl Builder<'_> {
                 let written = self.leaving.get(&(predecessor, symbol)).copied();
                 inputs.push(written.unwrap_or_else(|| self.source_outside(predecessor, symbol)));
             }
-            self.found.merges[merge as usize - self.found.statements] = inputs;
+            let merge = merge as usize - self.found.statements;
+            self.found.merges[merge] = self.found.store(&inputs);
         }
+        (self.leaving, self.entering) = Default::default();
     }
 }
 
@@ -253,7 +280,7 @@ impl<'a> Slice<'a> {
         while let Some(source) = work.pop() {
             if source < NONE && !std::mem::replace(&mut self.seen[source as usize], true) {
                 work.extend(match def_use.merge(source) {
-                    Some(merge) => &def_use.merges[merge],
+                    Some(merge) => def_use.inputs(merge),
                     None => &def_use.sources[symbols.numbers(source as usize)],
                 });
             }
