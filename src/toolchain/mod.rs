@@ -2,4 +2,5 @@
 
 mod store;
 
+pub(crate) use store::toolkits;
 pub use store::{Installed, PINNED_VERSION, Tool, installed, locate};

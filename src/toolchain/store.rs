@@ -105,17 +105,17 @@ fn cached(tool: Tool) -> Vec<Installed> {
     folders.into_iter().flatten().flatten().filter_map(in_folder).sorted_by_key(Installed::release).collect()
 }
 
+/// CUDA's usual folders.
+pub(crate) fn toolkits() -> impl Iterator<Item = PathBuf> {
+    ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os).map(PathBuf::from).chain(["/usr/local/cuda".into()])
+}
+
 /// Copies on `PATH` and in CUDA's usual folders, each asked for its version only when it is reached.
 fn on_machine(tool: Tool, cancel: &Cancel) -> impl Iterator<Item = Installed> {
-    let toolkits = ["CUDA_HOME", "CUDA_PATH"]
-        .into_iter()
-        .filter_map(env::var_os)
-        .map(PathBuf::from)
-        .chain(["/usr/local/cuda".into()]);
     let paths = which::which_all(tool.to_string())
         .into_iter()
         .flatten()
-        .chain(toolkits.map(move |root| root.join("bin").join(tool.to_string())));
+        .chain(toolkits().map(move |root| root.join("bin").join(tool.to_string())));
     paths.unique_by(|path| path.canonicalize().ok()).filter_map(|path| Installed::at(&path, cancel).ok())
 }
 
