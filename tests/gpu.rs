@@ -122,6 +122,29 @@ fn a_missing_library_is_the_environments_fault() {
 }
 
 #[test]
+fn a_library_that_misbehaves_ends_only_its_worker() {
+    let folder = tempdir().unwrap();
+    let with_body = |body: &str, cancel: &Cancel| {
+        let includes = ["signal", "stdlib", "string", "unistd"].map(|name| format!("#include <{name}.h>\n")).concat();
+        fs::write(folder.path().join("mock.c"), format!("{includes}void nvJitLinkCreate(void) {{ {body} }}")).unwrap();
+        let mut cc = Command::new("cc");
+        assert!(
+            cc.args(["-shared", "-fPIC", "mock.c", "-o", "mock.so"]).current_dir(&folder).status().unwrap().success()
+        );
+        use_workers();
+        let library = Library::NvJitLink(folder.path().join("mock.so"));
+        gpu::compile(library, b"", &[], "sm_90", LONG, cancel).map(|build| build.end)
+    };
+    let never = Cancel::new();
+    assert_eq!(with_body("*(volatile int *)8 = 0;", &never).unwrap(), End::Signalled(libc::SIGSEGV));
+    assert!(matches!(with_body("raise(SIGKILL);", &never), Err(Error::Environment(text)) if text.contains("outside")));
+    assert!(matches!(with_body("pause();", &never.within(Some(Duration::from_millis(300)))), Err(Error::Cancelled)));
+    ptx_reduce::process::set_memory_budget(400 << 20);
+    let runaway = "memset(malloc(500 << 20), 1, 500 << 20); pause();";
+    assert_eq!(with_body(runaway, &never).unwrap(), End::OutOfMemory);
+}
+
+#[test]
 fn there_is_a_gpu_or_a_reason() {
     use_workers();
     match Gpu::shared() {

@@ -32,6 +32,8 @@ use crate::{
 
 /// One is enough for speed. The others carry on while it hangs or is replaced.
 const RUNNERS_PER_GPU: usize = 3;
+/// Switching between contexts costs more than a short run, so another steps in only beside a longer one.
+const RUNNER_TURN: Duration = Duration::from_millis(5);
 /// Each holds a context, which takes some hundred megabytes of the GPU's memory.
 const MAX_COMPILERS: usize = 8;
 
@@ -93,8 +95,8 @@ impl Gpu {
         let runners = devices.clone().cycle().take(devices.clone().count() * RUNNERS_PER_GPU).skip(1);
         let gpu = Gpu {
             info: visible[0].clone(),
-            runners: Pool::new(Some(first), runners.collect()),
-            compilers: Pool::new(None, devices.cycle().take(cores.min(MAX_COMPILERS)).collect()),
+            runners: Pool::new(Some(first), runners.collect(), RUNNER_TURN),
+            compilers: Pool::new(None, devices.cycle().take(cores.min(MAX_COMPILERS)).collect(), Duration::ZERO),
         };
         Ok(shared.insert(Box::leak(Box::new(gpu))))
     }

@@ -3,7 +3,7 @@
 use std::{fs, process::Command, time::Duration};
 
 use super::{Image, Run, run, worker::Worker};
-use crate::{Cancel, Error, Result, launch::Launch, process};
+use crate::{Cancel, Error, Result, launch::Launch, process, toolchain};
 
 pub const SANITIZER_TOOLS: [&str; 4] = ["memcheck", "racecheck", "initcheck", "synccheck"];
 
@@ -20,14 +20,14 @@ pub fn sanitize(image: &Image, launch: &Launch, tool: &str, timeout: Duration, c
         )));
     }
     run::check(image, launch)?;
-    let program = which::which("compute-sanitizer").map_err(|_| {
-        Error::Environment("compute-sanitizer is not on the PATH; it comes with the CUDA toolkit".into())
-    })?;
+    let mut in_toolkits = toolchain::toolkits().map(|root| root.join("bin/compute-sanitizer"));
+    let program = which::which("compute-sanitizer").ok().or_else(|| in_toolkits.find(|path| path.is_file()));
+    let missing = || Error::Environment("cannot find compute-sanitizer, which comes with the CUDA toolkit".into());
     let folder = process::scratch_folder()?;
     let log = folder.path().join("log");
     let read_log = || fs::read(&log).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
 
-    let mut command = Command::new(program);
+    let mut command = Command::new(program.ok_or_else(missing)?);
     command.args(["--tool", tool, "--show-backtrace", "device", "--report-api-errors", "no", "--log-file"]).arg(&log);
     let mut worker = Worker::start(Some(command))?;
     let run = worker.open(0, cancel).and_then(|_| worker.run(image, launch, timeout, cancel));

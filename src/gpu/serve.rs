@@ -22,6 +22,11 @@ use super::{
 
 /// Call this first in `main`. In a process that was started as a GPU worker it serves and never returns; in any
 /// other it returns at once, and allows this program to be started as a worker.
+///
+/// ```
+/// let forgotten = ptx_reduce::gpu::Gpu::shared().err().unwrap();
+/// assert!(forgotten.to_string().contains("serve_if_worker"));
+/// ```
 pub fn serve_if_worker() {
     if std::env::args_os().nth(1).is_none_or(|argument| argument != WORKER_FLAG) {
         return use_own_program();
@@ -38,10 +43,11 @@ fn serve() -> io::Result<()> {
     // The driver writes what kernels print to standard output.
     let printed = tempfile::Builder::new().append(true).tempfile()?.into_file();
     nix::unistd::dup2_stdout(&printed)?;
-    let mut server = Server { socket: &socket, printed, context: None, contents: FxHashMap::default() };
+    let mut server = Server { socket: &socket, printed, context: None, module: None, contents: FxHashMap::default() };
     while let Ok(request) = protocol::receive(&socket) {
         let reply = server.answer(request).unwrap_or_else(Reply::Failed);
         protocol::send(&socket, &reply)?;
+        server.module = None;
     }
     Ok(())
 }
@@ -60,6 +66,8 @@ struct Server<'a> {
     socket: &'a UnixStream,
     printed: File,
     context: Option<Context>,
+    /// That of the latest run, unloaded only once the parent has its answer.
+    module: Option<driver::Module>,
     contents: FxHashMap<Hash, ByteBuf>,
 }
 
@@ -98,7 +106,7 @@ impl Server<'_> {
             }
         };
         let context = self.context.as_mut().ok_or_else(|| environment("there is no context"))?;
-        let mut prepared = context.prepare(&module, &request.launch, &inputs)?;
+        let mut prepared = context.prepare(self.module.insert(module), &request.launch, &inputs)?;
         protocol::send(self.socket, &Reply::Started).map_err(environment)?;
         let time = prepared.run()?;
         protocol::send(self.socket, &Reply::Ended(time)).map_err(environment)?;

@@ -61,6 +61,14 @@ impl TensorMap {
         ])
     }
 
+    /// The inverse of [`TensorMap::driver_codes`].
+    pub(crate) fn of_driver_codes(codes: [u64; 4]) -> Option<(Type, [u32; 3])> {
+        let [element, interleave, swizzle, promotion] = codes.map(|code| code as usize);
+        let sizes =
+            [Self::INTERLEAVES.get(interleave)?, Self::SWIZZLES.get(swizzle)?, Self::L2_PROMOTIONS.get(promotion)?];
+        Some((*Self::ELEMENTS.get(element)?, sizes.map(|&bytes| bytes)))
+    }
+
     /// The first of the driver's rules that this map breaks.
     pub(super) fn broken_rule(&self) -> Option<&'static str> {
         let rank = self.dimensions.len();

@@ -12,7 +12,7 @@ use cudarc::driver::{
     sys::{self, CUfunction_attribute::*, CUlaunchAttributeID::*},
 };
 
-use super::{Check, Context, Result, module::Module};
+use super::{Check, Context, Module, Result};
 use crate::{
     gpu::protocol::Failure,
     launch::{Argument, Launch, Pointer, TensorMap},

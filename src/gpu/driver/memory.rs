@@ -5,10 +5,12 @@ use std::mem;
 use cudarc::driver::sys;
 
 use super::{Check, Result};
-use crate::gpu::protocol::Placement;
+use crate::{gpu::protocol::Placement, launch::Launch};
 
 /// Every worker asks for the same address, so that a pointer that a kernel stores is the same in every run.
 const ARENA_ADDRESS: u64 = 0x2000_0000_0000;
+/// Room for any launch. The driver ignores the address asked for a small range.
+const ARENA_SPAN: usize = 2 * Launch::MAX_BYTES as usize;
 /// The alignment of each buffer, and the least distance between two.
 const GAP: usize = 4096;
 
@@ -56,16 +58,12 @@ impl Memory {
             let (mut page, minimum) = (0, sys::CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM);
             sys::cuMemGetAllocationGranularity(&mut page, &properties, minimum).to(action)?;
             let size = bytes.next_multiple_of(page);
-            match self.arena.take() {
-                Some(arena) if arena.1 == size => return Ok(*self.arena.insert(arena)),
-                Some((address, size)) => {
-                    sys::cuMemUnmap(address, size).to(action)?;
-                    sys::cuMemAddressFree(address, size).to(action)?;
-                }
-                None => {}
+            let (mut address, mut handle) = (self.arena.map_or(0, |arena| arena.0), 0);
+            match self.arena {
+                Some(arena) if arena.1 == size => return Ok(arena),
+                Some((_, old_size)) => sys::cuMemUnmap(address, old_size).to(action)?,
+                None => sys::cuMemAddressReserve(&mut address, ARENA_SPAN, 0, ARENA_ADDRESS, 0).to(action)?,
             }
-            let (mut address, mut handle) = (0, 0);
-            sys::cuMemAddressReserve(&mut address, size, 0, ARENA_ADDRESS, 0).to(action)?;
             sys::cuMemCreate(&mut handle, size, &properties, 0).to(action)?;
             sys::cuMemMap(address, size, 0, handle, 0).to(action)?;
             // The mapping keeps the memory alive.

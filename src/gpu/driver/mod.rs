@@ -11,7 +11,7 @@ use cudarc::driver::{
     sys::{self, CUdevice_attribute::*, CUresult},
 };
 use memory::Memory;
-pub use module::{compile_by_linking, compile_by_loading, load_cubin};
+pub use module::{Module, compile_by_linking, compile_by_loading, load_cubin};
 
 use super::{
     GpuInfo,
