@@ -1,6 +1,7 @@
 //! An automatic test-case reducer for GPU compiler bugs.
 
 mod cancel;
+pub mod capture;
 mod error;
 pub mod generate;
 pub mod gpu;

@@ -38,6 +38,13 @@ fn a_plain_launch_keeps_its_spelling_however_it_is_saved() {
 }
 
 #[test]
+fn the_manuals_examples_load() {
+    let blocks = include_str!("../docs/launch-files.md").split("```").filter_map(|block| block.strip_prefix("toml"));
+    let kernels: Vec<_> = blocks.map(|text| load_in(tempdir().unwrap().path(), text).unwrap().kernel).collect();
+    assert_eq!(kernels, ["k", "apply", "tile"]);
+}
+
+#[test]
 fn fills_are_seeded_and_stay_in_range() {
     let random = "[[arg]]\nbuffer = 'u32'\ncount = 200\nfill = 'random'\nrange = [3, 5]\n";
     let counting = "[[arg]]\nbuffer = 'u32'\ncount = 3\nfill = 'counting'\nstart = 10\nstep = -2";

@@ -8,13 +8,17 @@ mod load;
 mod number;
 mod save;
 mod schema;
+mod starter;
 mod tensor_map;
+pub(crate) mod triton;
+pub(crate) mod usage;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::ptx::Type;
+pub use starter::starter;
 pub use tensor_map::TensorMap;
 
 pub use compare::{Certainty, Difference, WrongElement, compare};
