@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bstr::ByteSlice;
 use rustc_hash::FxHashSet;
 use serde_bytes::ByteBuf;
 
@@ -84,7 +85,7 @@ impl Worker {
         };
         // What a kernel takes from the device's heap stays taken as long as the context lives.
         let (Image::Cubin(code) | Image::Jit { ptx: code, .. }) = image;
-        self.is_reusable = memchr::memmem::find(code, b"malloc").is_none();
+        self.is_reusable = !code.contains_str("malloc");
         let buffers = buffers.into_iter().zip(&launch.buffers);
         let buffers = buffers.map(|(changed, buffer)| changed.map_or_else(|| buffer.data.to_vec(), ByteBuf::into_vec));
         Ok(Run::Finished { outputs: Outputs { buffers: buffers.collect(), printed }, time })

@@ -2,6 +2,8 @@
 
 use std::{fs, process::Command, time::Duration};
 
+use itertools::Itertools;
+
 use super::{Image, Run, run, worker::Worker};
 use crate::{Cancel, Error, Result, launch::Launch, process, toolchain};
 
@@ -25,45 +27,48 @@ pub fn sanitize(image: &Image, launch: &Launch, tool: &str, timeout: Duration, c
     let missing = || Error::Environment("cannot find compute-sanitizer, which comes with the CUDA toolkit".into());
     let folder = process::scratch_folder()?;
     let log = folder.path().join("log");
-    let read_log = || fs::read(&log).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    fs::write(&log, "").map_err(Error::writing(&log))?;
 
     let mut command = Command::new(program.ok_or_else(missing)?);
     command.args(["--tool", tool, "--show-backtrace", "device", "--report-api-errors", "no", "--log-file"]).arg(&log);
     let mut worker = Worker::start(Some(command))?;
     let run = worker.open(0, cancel).and_then(|_| worker.run(image, launch, timeout, cancel));
-    match run {
-        Ok(Run::Hang) => {}
-        Ok(_) => worker.finish(cancel)?,
-        Err(Error::Environment(cause)) => {
-            let said = read_log().unwrap_or_default();
-            // The sanitizer ends the context after an error, and what the driver then returns is not documented.
-            if !said.contains(&launch.kernel) && !said.contains("by thread") {
-                return Err(Error::Environment(format!("under compute-sanitizer, {cause}\n{said}").trim_end().into()));
-            }
-            worker.finish(cancel)?;
-        }
-        Err(error) => return Err(error),
+    if matches!(run, Ok(Run::Finished { .. } | Run::Fault(_) | Run::Refused(_))) {
+        worker.finish(cancel)?;
     }
-    Ok(reports(&read_log().map_err(Error::cannot("read compute-sanitizer's log"))?))
+    cancel.check()?;
+    let said = fs::read(&log).map_err(Error::cannot("read compute-sanitizer's log"))?;
+    let (reports, complaints) = read_log(&String::from_utf8_lossy(&said));
+    // A sanitizer that could not do its work has not shown that there are no errors.
+    let causes = run.err().map(|error| error.to_string()).into_iter().chain(complaints).join("\n");
+    if reports.is_empty() && !causes.is_empty() {
+        return Err(Error::Environment(format!("under compute-sanitizer: {causes}")));
+    }
+    Ok(reports)
 }
 
-/// A report is a line at the margin and the indented ones after it.
-fn reports(log: &str) -> Vec<String> {
-    let mut reports: Vec<String> = Vec::new();
+/// The reports, each a line at the margin and the indented ones after it, and the sanitizer's own failures.
+fn read_log(log: &str) -> (Vec<String>, Vec<String>) {
+    let mut entries: Vec<String> = Vec::new();
     for line in log.lines().filter_map(|line| line.strip_prefix(PREFIX)?.trim_end().strip_prefix(' ')) {
-        match reports.last_mut() {
-            Some(report) if line.starts_with(' ') => *report += &format!("\n{line}"),
-            _ => reports.push(line.into()),
+        match entries.last_mut() {
+            Some(entry) if line.starts_with(' ') => *entry += &format!("\n{line}"),
+            _ => entries.push(line.into()),
         }
     }
-    // The banner, the summary and notes about the process are single lines.
-    reports.retain(|report| report.contains('\n'));
-    reports
+    let is_internal = |entry: &str| entry.starts_with("Internal Sanitizer Error");
+    let (reports, mut others): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|it| it.contains('\n') && !is_internal(it));
+    others.retain(|entry| entry.starts_with("Error:") || is_internal(entry));
+    (reports, others)
 }
 
 #[test]
-fn reports_are_told_from_the_banner_and_the_summary() {
+fn reports_are_told_from_the_banner_the_summary_and_failures() {
     let log = "========= COMPUTE-SANITIZER\n========= Invalid __global__ write of size 4 bytes\n\
-               =========     at k+0x30\n========= \n========= ERROR SUMMARY: 1 error\n";
-    assert_eq!(reports(log), ["Invalid __global__ write of size 4 bytes\n    at k+0x30"]);
+               =========     at k+0x30\n========= \n========= Error: Device not supported.\n\
+               ========= ERROR SUMMARY: 1 error\n";
+    let (reports, complaints) = read_log(log);
+    assert_eq!(reports, ["Invalid __global__ write of size 4 bytes\n    at k+0x30"]);
+    assert_eq!(complaints, ["Error: Device not supported."]);
 }
