@@ -244,6 +244,41 @@ proptest! {
         check_any_text(&text)?;
     }
 
+    /// Line `n + 2` is block `n`, which may write `a` and may jump anywhere.
+    #[test]
+    fn dominators_and_definitions_agree_with_a_search_of_all_paths(
+        blocks in prop::collection::vec((any::<bool>(), any::<bool>(), any::<prop::sample::Index>()), 1..14),
+    ) {
+        let target = |block: usize| blocks[block].2.index(blocks.len());
+        let write = |(block, (writes, falls, _)): (usize, &(bool, bool, _))| {
+            let (destination, guard) = (if *writes { "a" } else { "b" }, if *falls { "@p" } else { "" });
+            format!("\nL{block}: neg.s32 {destination}, a; {guard} bra L{};", target(block))
+        };
+        let module = kernel(&blocks.iter().enumerate().map(write).join(""));
+        let next = |block: usize| [Some(target(block)), Some(block + 1).filter(|&next| blocks[block].1 && next < blocks.len())];
+        let reaches = |mut work: Vec<usize>, goal: usize, stops: &dyn Fn(usize) -> bool| {
+            let mut seen = vec![false; blocks.len()];
+            while let Some(block) = work.pop() {
+                if !std::mem::replace(&mut seen[block], true) && !stops(block) {
+                    work.extend(next(block).into_iter().flatten());
+                }
+            }
+            seen[goal]
+        };
+        let read = |block: usize| last_on_line(&module, block + 2) - 1;
+        let reachable = (0..blocks.len()).filter(|&block| reaches(vec![0], block, &|_| false)).collect_vec();
+        for &block in &reachable {
+            for &other in reachable.iter().filter(|&&other| other != block) {
+                let is_avoidable = reaches(vec![0], block, &|stop| stop == other);
+                prop_assert_eq!(module.flow().dominates(read(other), read(block)), !is_avoidable);
+            }
+            let writes = |block: usize| blocks[block].0;
+            let is_seen = |&write: &usize| writes(write) && reaches(next(write).into_iter().flatten().collect(), block, &writes);
+            prop_assert_eq!(module.definitions(read(block), 0), reachable.iter().copied().filter(is_seen).map(read).collect_vec());
+            prop_assert_eq!(module.may_be_unwritten(read(block), 0), reaches(vec![0], block, &writes));
+        }
+    }
+
     #[test]
     fn canonical_text_means_the_same(seed: u64) {
         let module = generate::kernel(seed, 80).0;

@@ -30,13 +30,16 @@ pub struct DefUse {
 enum Writers {
     None,
     One(u32),
-    Many,
+    /// With the first of them.
+    Many(u32),
 }
 
 struct Builder<'a> {
     module: &'a Module,
     found: DefUse,
     writers: Vec<Writers>,
+    /// For each block, the end of the last block in the text from which a path leads to it.
+    reached_from: Vec<usize>,
     leaving: FxHashMap<(usize, SymbolId), Source>,
     entering: FxHashMap<(usize, SymbolId), Source>,
     unfilled: Vec<(usize, SymbolId, Source)>,
@@ -48,8 +51,10 @@ impl DefUse {
         let mut writers = vec![Writers::None; symbols.all().len()];
         for index in 0..statements {
             for write in symbols.references(index).iter().filter(|reference| reference.writes()) {
-                let only = matches!(writers[write.symbol()], Writers::None);
-                writers[write.symbol()] = if only { Writers::One(index as u32) } else { Writers::Many };
+                writers[write.symbol()] = match writers[write.symbol()] {
+                    Writers::None => Writers::One(index as u32),
+                    Writers::One(first) | Writers::Many(first) => Writers::Many(first),
+                };
             }
         }
         let sources = vec![NONE; symbols.reference_count()];
@@ -59,6 +64,7 @@ impl DefUse {
             module,
             found,
             writers,
+            reached_from: reached_from(module),
             leaving: FxHashMap::default(),
             entering: FxHashMap::default(),
             unfilled: Vec::new(),
@@ -137,6 +143,21 @@ impl Module {
     }
 }
 
+fn reached_from(module: &Module) -> Vec<usize> {
+    let blocks = module.flow().blocks();
+    let (mut ends, mut work) = (vec![0; blocks.len()], Vec::<usize>::new());
+    for block in blocks.iter().rev().filter(|block| block.is_reachable()) {
+        work.extend(&block.successors);
+        while let Some(next) = work.pop() {
+            if ends[next] == 0 {
+                ends[next] = block.statements.end;
+                work.extend(&blocks[next].successors);
+            }
+        }
+    }
+    ends
+}
+
 impl Builder<'_> {
     fn add_merge(&mut self, inputs: &[Source]) -> Source {
         let inputs = self.found.store(inputs);
@@ -175,7 +196,9 @@ impl Builder<'_> {
             Writers::None => self.initial(symbol),
             // Most registers have one write, which spares a merge in every block that they live through.
             Writers::One(write) if flow.dominates(write as usize, start) => self.leaving_write(write as usize, symbol),
-            _ if flow.blocks()[block].predecessors.is_empty() => self.initial(symbol),
+            Writers::One(first) | Writers::Many(first) if first as usize >= self.reached_from[block] => {
+                self.initial(symbol)
+            }
             _ => self.entering.get(&(block, symbol)).copied().unwrap_or_else(|| {
                 let merge = self.add_merge(&[]);
                 self.entering.insert((block, symbol), merge);

@@ -2,12 +2,7 @@
 
 use std::ops::Range;
 
-use petgraph::{
-    algo::dominators,
-    graph::{DiGraph, NodeIndex},
-};
-
-use super::{Effect, Kind, Module, SymbolKind};
+use super::{Effect, Kind, Module, SymbolKind, dominators};
 
 /// The blocks of every function. Each function's last block holds its closing brace.
 #[derive(Debug)]
@@ -114,19 +109,10 @@ impl Flow {
 
     fn number_dominators(&mut self, blocks: Range<usize>) {
         let first = blocks.start;
-        let mut graph = DiGraph::<(), ()>::with_capacity(blocks.len(), 2 * blocks.len());
-        graph.add_node(());
-        for block in blocks.clone() {
-            graph.extend_with_edges(
-                self.blocks[block].successors.iter().map(|to| ((block - first) as u32, (to - first) as u32)),
-            );
-        }
-        let dominators = dominators::simple_fast(&graph, NodeIndex::new(0));
+        let successors = |node: usize| self.blocks[first + node].successors.iter().map(|to| to - first);
         let mut dominated = vec![Vec::new(); blocks.len()];
-        for node in graph.node_indices() {
-            if let Some(parent) = dominators.immediate_dominator(node) {
-                dominated[parent.index()].push(node.index());
-            }
+        for (node, parent) in dominators::immediate(blocks.len(), successors).into_iter().enumerate() {
+            parent.into_iter().for_each(|parent| dominated[parent].push(node));
         }
         let (mut path, mut clock) = (vec![(0, 0)], 1);
         while let Some(&(node, entered)) = path.last() {

@@ -5,6 +5,7 @@
 
 mod call;
 mod def_use;
+mod dominators;
 mod flow;
 mod module;
 mod opcode;
