@@ -2,6 +2,7 @@
 
 mod cancel;
 pub mod capture;
+pub mod cpu;
 mod error;
 pub mod generate;
 pub mod gpu;

@@ -31,7 +31,7 @@ fn volume(shape: [u32; 3]) -> u64 {
 }
 
 /// The sizes that a directive such as `.reqntid` gives.
-pub(super) fn tuned_shape(signature: &Signature, name: &str) -> Option<[u32; 3]> {
+pub(crate) fn tuned_shape(signature: &Signature, name: &str) -> Option<[u32; 3]> {
     let mut sizes = signature.tuning.iter().find(|directive| directive.name == name)?.integers();
     Some([(); 3].map(|()| sizes.next().unwrap_or(1) as u32))
 }

@@ -21,6 +21,7 @@ use crate::ptx::Type;
 pub use starter::starter;
 pub use tensor_map::TensorMap;
 
+pub(crate) use check::tuned_shape;
 pub use compare::{Certainty, Difference, WrongElement, compare};
 
 /// One launch of one kernel. Cloning is cheap, as buffers share their bytes.

@@ -1,0 +1,134 @@
+//! Error bounds for inexact numbers.
+//!
+//! A bound comes from running the instruction itself on the ends of its inputs' intervals. Where all ends give the
+//! same result, as when a value is rounded to an integer, that result is exact again.
+
+use super::{Accuracy, FloatRule, Formula, Inputs, Shape};
+use crate::cpu::value::{Datum, Format, Kind, Shadow, power_of_two};
+
+/// The shadow of a number within some distance of every correct result; `None` if that says nothing.
+#[inline]
+pub fn within(format: Format, bits: u64, error: f64) -> Option<Shadow> {
+    let is_bounded = format.decode(bits).abs() + error < format.decode(format.largest());
+    (is_bounded && format.is_tracked()).then(|| Shadow::inexact(format, bits, error))
+}
+
+/// The shadow of a result on which all correct runs agree, except for the payload of a NaN.
+#[inline]
+pub fn agreed(format: Option<Format>, bits: u64) -> Option<Shadow> {
+    match format.filter(|format| format.is_nan(bits)) {
+        Some(format) => format.is_tracked().then(|| Shadow::inexact(format, bits, 0.0)),
+        None => Some(Shadow::EXACT),
+    }
+}
+
+impl Formula {
+    /// `None` if the result is unspecified.
+    pub(super) fn float_shadow(
+        &self,
+        rule: &FloatRule,
+        inputs: &[Datum],
+        values: Inputs,
+        result: u64,
+    ) -> Option<Shadow> {
+        let Some(format) = rule.input else {
+            return inputs.iter().all(|input| input.shadow.is_known()).then_some(Shadow::EXACT);
+        };
+        let (mut numbers, mut errors) = ([0.0; 3], [0.0; 3]);
+        for (index, input) in inputs.iter().enumerate().take(3) {
+            (numbers[index], errors[index]) = (format.decode(input.bits), input.shadow.error(format)?);
+        }
+        let reaches_zero =
+            |index: usize| errors[index] > 0.0 && errors[index] + format.least_normal() >= numbers[index].abs();
+        let corners = || self.corners(format, rule.output, values, errors, result);
+        let is_marked = |index: usize| inputs[index].shadow.0[0].is_number();
+        let has_open_sign = |index: usize| reaches_zero(index) || numbers[index].is_nan() && is_marked(index);
+        match rule.shape {
+            Shape::Pole(index) | Shape::Approximate(Accuracy { pole: Some(index), .. }) if reaches_zero(index) => None,
+            Shape::CopySign if has_open_sign(0) => None,
+            Shape::Signed if has_open_sign(0) || has_open_sign(1) => None,
+            Shape::Classify if reaches_zero(0) => None,
+            Shape::Sign if inputs[0].shadow.0[0].kind() == Kind::Product => Some(inputs[0].shadow),
+            Shape::Compare if errors != [0.0; 3] => {
+                let margin = errors[0] + errors[1] + 2.0 * format.least_normal();
+                let is_close = (numbers[0] - numbers[1]).abs() <= margin;
+                (!is_close).then_some(Shadow::EXACT)
+            }
+            Shape::FusableProduct if errors == [0.0; 3] && !format.is_nan(result) => {
+                let (a, b, rounded) = (numbers[0], numbers[1], format.decode(result));
+                let is_plain = |number: f64| number == 0.0 || number.is_infinite();
+                let is_exact = is_plain(a) || is_plain(b) || rounded.is_normal() && a.mul_add(b, -rounded) == 0.0;
+                Some(if is_exact { Shadow::EXACT } else { Shadow::product(format) })
+            }
+            Shape::FusableProduct if format.decode(result).is_finite() => {
+                let error = numbers[0].abs() * errors[1] + (numbers[1].abs() + errors[1]) * errors[0];
+                if error == 0.0 { self.monotonic(rule, corners()?, result) } else { rounded(format, result, error) }
+            }
+            Shape::FusableSum if (0..2).any(|index| is_marked(index) && !numbers[index].is_nan()) => {
+                if (0..2).any(|index| !numbers[index].is_finite() && inputs[index].shadow.0[0].kind() != Kind::Product)
+                {
+                    return agreed(rule.output, result)
+                        .filter(|_| (0..2).all(|i| !is_marked(i) || !numbers[i].is_infinite()));
+                }
+                let unrounded = |index: usize| if is_marked(index) { slack(format, numbers[index]) / 2.0 } else { 0.0 };
+                rounded(format, result, errors[0] + errors[1] + unrounded(0) + unrounded(1))
+            }
+            Shape::Approximate(accuracy) => {
+                let spread = if accuracy.periodic { errors[0] } else { corners()?.unwrap_or(0.0) };
+                let value = format.decode(result);
+                let is_special = |number: &f64| *number == 0.0 || number.is_infinite();
+                if !value.is_finite() || spread == 0.0 && numbers[..inputs.len()].iter().any(is_special) {
+                    return agreed(rule.output, result);
+                }
+                let drift = if accuracy.periodic { (numbers[0].abs() + spread) * power_of_two(-22) } else { 0.0 };
+                rounded(format, result, spread + drift + accuracy.absolute + accuracy.relative * (value.abs() + spread))
+            }
+            _ => self.monotonic(rule, corners()?, result),
+        }
+    }
+
+    fn monotonic(&self, rule: &FloatRule, spread: Option<f64>, result: u64) -> Option<Shadow> {
+        match spread {
+            None => agreed(rule.output, result),
+            Some(error) => within(rule.output?, result, error.max(f64::MIN_POSITIVE)),
+        }
+    }
+
+    /// How far the result strays at the corners: `Some(None)` if not at all, and `None` if there is no bound.
+    #[inline]
+    fn corners(
+        &self,
+        input: Format,
+        output: Option<Format>,
+        values: Inputs,
+        errors: [f64; 3],
+        result: u64,
+    ) -> Option<Option<f64>> {
+        let doubtful = (0..3).filter(|&index| errors[index] > 0.0).fold(0, |set, index| set | 1 << index);
+        if doubtful == 0 {
+            return Some(None);
+        }
+        let ends: [[u64; 2]; 3] = std::array::from_fn(|index| input.interval(values[index], errors[index]));
+        let mut spread = None;
+        for corner in (0..=doubtful).filter(|corner: &usize| corner & !doubtful == 0) {
+            let other = self.one([ends[0][corner & 1], ends[1][corner >> 1 & 1], ends[2][corner >> 2], values[3]]);
+            if other != result {
+                let distance = (output?.decode(other) - output?.decode(result)).abs();
+                spread = Some(Some(distance).filter(|distance| distance.is_finite())?.max(spread.unwrap_or(0.0)));
+            }
+        }
+        Some(spread)
+    }
+}
+
+/// What rounding may do to a number of this size, or flushing it to zero.
+#[inline]
+fn slack(format: Format, size: f64) -> f64 {
+    if size.abs() <= 2.0 * format.least_normal() { 2.0 * format.least_normal() } else { format.ulp(size) }
+}
+
+/// A result whose error before rounding is known. Both runs round, each by up to half a unit.
+#[inline]
+fn rounded(format: Format, result: u64, error: f64) -> Option<Shadow> {
+    within(format, result, error + slack(format, format.decode(result).abs() + error))
+}

@@ -1,0 +1,3 @@
+//! The bundled compiler, through its public interface.
+
+mod cases;
