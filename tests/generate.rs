@@ -1,7 +1,7 @@
 //! Generated kernels are valid, repeatable, varied and of the size asked for.
 
 use ptx_reduce::{
-    Cancel, generate,
+    Cancel, cpu, generate,
     ptx::{unwritten_reads, verify},
     toolchain::{self, Tool},
 };
@@ -51,5 +51,16 @@ fn a_few_kernels_hold_every_construct_and_compile() {
     ];
     for construct in constructs {
         assert!(kernels.iter().any(|kernel| kernel.contains(construct)), "{construct}");
+    }
+}
+
+#[test]
+fn kernels_are_defined_and_every_output_is_exact() {
+    for seed in 0..100 {
+        let (module, launch) = generate::kernel(seed, [60, 200, 600][seed as usize % 3]);
+        let run =
+            cpu::run(&module, &launch, &cpu::Options::default()).unwrap_or_else(|stop| panic!("{seed}: {stop:?}"));
+        assert_eq!(run.certainty.doubtful_bytes(), (0, 0), "seed {seed}");
+        assert_ne!(run.outputs.buffers[1], *launch.buffers[1].data, "seed {seed}");
     }
 }
