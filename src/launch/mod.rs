@@ -84,6 +84,7 @@ pub struct Buffer {
 pub struct Data {
     bytes: Arc<Vec<u8>>,
     hash: [u8; 32],
+    set_bits: u64,
 }
 
 /// What a run leaves behind.
@@ -175,7 +176,13 @@ impl Buffer {
 
 impl Data {
     pub fn new(bytes: Vec<u8>) -> Data {
-        Data { hash: blake3::hash(&bytes).into(), bytes: Arc::new(bytes) }
+        let set_bits = bytes.iter().map(|byte| u64::from(byte.count_ones())).sum();
+        Data { hash: blake3::hash(&bytes).into(), set_bits, bytes: Arc::new(bytes) }
+    }
+
+    /// How many bits are ones: a measure of how simple the contents are.
+    pub fn set_bits(&self) -> u64 {
+        self.set_bits
     }
 
     pub fn hash(&self) -> &[u8; 32] {

@@ -24,9 +24,10 @@ pub struct DefUse {
     merges: Vec<Range<u32>>,
     merged: Vec<Source>,
     merges_unwritten: Vec<bool>,
+    writers: Vec<Writers>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 enum Writers {
     None,
     One(u32),
@@ -37,7 +38,6 @@ enum Writers {
 struct Builder<'a> {
     module: &'a Module,
     found: DefUse,
-    writers: Vec<Writers>,
     /// For each block, the end of the last block in the text from which a path leads to it.
     reached_from: Vec<usize>,
     leaving: FxHashMap<(usize, SymbolId), Source>,
@@ -58,12 +58,17 @@ impl DefUse {
             }
         }
         let sources = vec![NONE; symbols.reference_count()];
-        let found =
-            DefUse { statements, sources, merges: Vec::new(), merged: Vec::new(), merges_unwritten: Vec::new() };
+        let found = DefUse {
+            statements,
+            sources,
+            writers,
+            merges: Vec::new(),
+            merged: Vec::new(),
+            merges_unwritten: Vec::new(),
+        };
         let mut builder = Builder {
             module,
             found,
-            writers,
             reached_from: reached_from(module),
             leaving: FxHashMap::default(),
             entering: FxHashMap::default(),
@@ -137,6 +142,14 @@ impl Module {
         found
     }
 
+    /// The one statement that writes a symbol, if there is just one.
+    pub fn only_writer(&self, symbol: SymbolId) -> Option<usize> {
+        match self.def_use().writers[symbol] {
+            Writers::One(statement) => Some(statement as usize),
+            _ => None,
+        }
+    }
+
     /// The one write that a reference always sees, where no other write meets it on the way.
     pub fn definition(&self, statement: usize, reference: usize) -> Option<usize> {
         Some(self.source(statement, reference) as usize).filter(|&source| source < self.statements().len())
@@ -184,7 +197,7 @@ impl Builder<'_> {
     /// a call's argument that the block declares. Searching would visit every earlier block, once for each call.
     fn starts_here(&self, statement: usize, reference: &Reference) -> bool {
         let (symbol, flow) = (&self.module.symbols()[reference.symbol()], self.module.flow());
-        reference.writes() && matches!(self.writers[reference.symbol()], Writers::One(_))
+        reference.writes() && matches!(self.found.writers[reference.symbol()], Writers::One(_))
             || symbol.space() == Some(Space::Param) && flow.block_at(symbol.declared_at) == flow.block_at(statement)
     }
 
@@ -192,7 +205,7 @@ impl Builder<'_> {
     fn source_outside(&mut self, block: usize, symbol: SymbolId) -> Source {
         let flow = self.module.flow();
         let start = flow.blocks()[block].statements.start;
-        match self.writers[symbol] {
+        match self.found.writers[symbol] {
             Writers::None => self.initial(symbol),
             // Most registers have one write, which spares a merge in every block that they live through.
             Writers::One(write) if flow.dominates(write as usize, start) => self.leaving_write(write as usize, symbol),

@@ -29,6 +29,13 @@ impl Block {
 }
 
 impl Module {
+    /// The statements that a branch jumps over or repeats: from it to its furthest targets.
+    pub fn span(&self, branch: usize) -> Range<usize> {
+        let targets = self.branch_targets(branch);
+        targets.iter().fold(branch + 1, |start, &target| start.min(target))
+            ..targets.iter().fold(branch, |end, &target| end.max(target))
+    }
+
     /// The labels that a `bra` or `brx.idx` may jump to, by statement index.
     pub fn branch_targets(&self, branch: usize) -> Vec<usize> {
         let symbols = self.symbols();

@@ -119,6 +119,11 @@ impl Module {
         functions.get(functions.partition_point(|function| function.body.end < index)).filter(|f| f.header <= index)
     }
 
+    /// All of a function's statements, from its header to its closing brace.
+    pub fn extent(&self, function: &Function) -> Range<usize> {
+        function.header..(function.body.end + 1).min(self.statements().len())
+    }
+
     pub fn function_named(&self, name: &str) -> Option<&Function> {
         self.functions().iter().find(|function| self.header(function).signature.name == name)
     }

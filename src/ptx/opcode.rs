@@ -68,6 +68,13 @@ impl Opcode {
         self.0.spec
     }
 
+    /// This opcode with another state space in place of the one that it names.
+    pub fn in_space(&self, space: Space) -> Opcode {
+        self.map_modifiers(|modifier| {
+            Some(Space::of_modifier(modifier).map_or(modifier.clone(), |_| space.to_string().into()))
+        })
+    }
+
     /// This opcode with each modifier replaced or dropped.
     pub fn map_modifiers(&self, change: impl FnMut(&Name) -> Option<Name>) -> Opcode {
         let words = std::iter::once(self.0.name.clone()).chain(self.0.modifiers.iter().filter_map(change));

@@ -19,11 +19,25 @@ impl Statement {
         Statement::written(kind, text.as_bytes(), lead.len()..text.len() - 1)
     }
 
-    /// A new statement that takes this one's place and indentation.
+    /// This statement rewritten, in the same indentation.
     pub fn with_kind(&self, kind: Kind) -> Statement {
-        let lead = &self.text()[..self.code().start];
+        self.rewritten(kind, &self.text()[..self.code().start])
+    }
+
+    /// This statement rewritten on a line of its own, after the given blank space.
+    pub fn rewritten(&self, kind: Kind, lead: &[u8]) -> Statement {
         let text = [lead, kind.to_string().as_bytes(), b"\n"].concat();
-        Statement::written(kind, &text, lead.len()..text.len() - 1)
+        Statement::descended(kind, &text, lead.len()..text.len() - 1, self.origin())
+    }
+
+    /// This statement without the comment that ends its line.
+    pub fn without_comment(&self) -> Statement {
+        Statement::descended(
+            self.kind().clone(),
+            &[&self.text()[..self.code().end], b"\n"].concat(),
+            self.code(),
+            self.origin(),
+        )
     }
 }
 

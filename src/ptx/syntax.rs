@@ -3,10 +3,13 @@
 use std::{
     hash::{Hash, Hasher},
     ops::Range,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
-use super::{Effect, Opcode, Space, Type};
+use super::{Effect, Instruction, Operand, Space, Type};
 
 pub type Name = smol_str::SmolStr;
 
@@ -20,6 +23,7 @@ struct Written {
     kind: Kind,
     text: Box<[u8]>,
     code: Range<u32>,
+    origin: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,53 +44,6 @@ pub enum Kind {
     Comment,
     /// Text that the grammar does not understand.
     Opaque,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Instruction {
-    pub guard: Option<Guard>,
-    pub opcode: Opcode,
-    pub operands: Vec<Operand>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Guard {
-    pub negated: bool,
-    pub predicate: Name,
-}
-
-/// An operand, an initialiser, or a token of a directive. Constant integer expressions are already folded.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Operand {
-    /// A register, variable, label or function, or the sink `_`.
-    Name(Name),
-    /// `%tid.x`, `%r1.b0`: a name and a selector, without the dot.
-    Part(Name, Box<str>),
-    /// `name+4`
-    Offset(Name, i64),
-    Integer(i64),
-    /// `0f3F800000`, as bits.
-    F32(u32),
-    /// `0d...` or a decimal literal, as bits.
-    F64(u64),
-    /// `!p`
-    Not(Box<Operand>),
-    /// `-a`, in `vmad`.
-    Negated(Box<Operand>),
-    /// `d|p`
-    Pair(Box<[Operand; 2]>),
-    /// `[a+4]` has one element; `[texture, {x, y}]` has more.
-    Address(Vec<Operand>),
-    /// `{a, b}`
-    Vector(Vec<Operand>),
-    /// `(a, b)`
-    List(Vec<Operand>),
-    /// `array[index]`
-    Element(Name, Box<Operand>),
-    /// Anything else, as its parts in order: `generic(x)+4` is a token, a list, a token and an integer.
-    Sequence(Vec<Operand>),
-    /// Punctuation, a string or a keyword: text that names nothing.
-    Token(Name),
 }
 
 /// A variable or parameter declaration.
@@ -153,7 +110,17 @@ pub struct Directive {
 
 impl Statement {
     pub(super) fn written(kind: Kind, text: &[u8], code: Range<usize>) -> Statement {
-        Statement(Arc::new(Written { kind, text: text.into(), code: code.start as u32..code.end as u32 }))
+        static NEXT_ORIGIN: AtomicU64 = AtomicU64::new(0);
+        Statement::descended(kind, text, code, NEXT_ORIGIN.fetch_add(1, Ordering::Relaxed))
+    }
+
+    pub(super) fn descended(kind: Kind, text: &[u8], code: Range<usize>, origin: u64) -> Statement {
+        Statement(Arc::new(Written { kind, text: text.into(), code: code.start as u32..code.end as u32, origin }))
+    }
+
+    /// A number that this statement shares with those that were rewritten from it, and with no other.
+    pub fn origin(&self) -> u64 {
+        self.0.origin
     }
 
     pub fn kind(&self) -> &Kind {
@@ -217,13 +184,6 @@ impl Hash for Statement {
     }
 }
 
-impl Instruction {
-    /// An unguarded instruction.
-    pub fn new(opcode: &str, operands: impl Into<Vec<Operand>>) -> Instruction {
-        Instruction { guard: None, opcode: Opcode::new(opcode), operands: operands.into() }
-    }
-}
-
 impl Declaration {
     /// A declaration of one scalar.
     pub fn scalar(space: Space, ty: Type, name: Name) -> Declaration {
@@ -249,98 +209,13 @@ impl Directive {
         matches!(self.name.as_str(), ".b8" | ".b16" | ".b32" | ".b64") || self.name.starts_with("@@")
     }
 
+    /// Whether this is one of the lines that every module starts with.
+    pub fn is_preamble(&self) -> bool {
+        matches!(self.name.as_str(), ".version" | ".target" | ".address_size")
+    }
+
     pub fn integers(&self) -> impl Iterator<Item = i64> {
         self.tokens.iter().filter_map(Operand::integer)
-    }
-}
-
-impl Operand {
-    /// The name, if that is all there is.
-    pub fn name(&self) -> Option<&Name> {
-        match self {
-            Operand::Name(name) => Some(name),
-            _ => None,
-        }
-    }
-
-    pub fn integer(&self) -> Option<i64> {
-        match self {
-            Operand::Integer(value) => Some(*value),
-            _ => None,
-        }
-    }
-
-    /// The base and the offset of `[base+offset]`.
-    pub fn address(&self) -> Option<(&Name, i64)> {
-        match self {
-            Operand::Address(parts) => match parts.as_slice() {
-                [Operand::Name(base)] => Some((base, 0)),
-                [Operand::Offset(base, offset)] => Some((base, *offset)),
-                _ => None,
-            },
-            _ => None,
-        }
-    }
-
-    pub fn is_literal(&self) -> bool {
-        matches!(self, Operand::Integer(_) | Operand::F32(_) | Operand::F64(_))
-    }
-
-    /// The literal of a type with the given bits.
-    pub fn literal(ty: Type, bits: u64) -> Operand {
-        let unused = 64 - ty.bits().min(64);
-        match ty {
-            Type::F32 => Operand::F32(bits as u32),
-            Type::F64 => Operand::F64(bits),
-            _ if ty.is_signed() => Operand::Integer((bits << unused) as i64 >> unused),
-            _ => Operand::Integer((bits << unused >> unused) as i64),
-        }
-    }
-
-    /// The operands directly inside this one.
-    pub fn children(&self) -> &[Operand] {
-        use Operand::*;
-        match self {
-            Not(inner) | Negated(inner) | Element(_, inner) => std::slice::from_ref(inner),
-            Pair(pair) => &pair[..],
-            Address(parts) | Vector(parts) | List(parts) | Sequence(parts) => parts,
-            _ => &[],
-        }
-    }
-
-    pub fn children_mut(&mut self) -> &mut [Operand] {
-        use Operand::*;
-        match self {
-            Not(inner) | Negated(inner) | Element(_, inner) => std::slice::from_mut(inner),
-            Pair(pair) => &mut pair[..],
-            Address(parts) | Vector(parts) | List(parts) | Sequence(parts) => parts,
-            _ => &mut [],
-        }
-    }
-
-    /// The name that this operand itself starts with, not counting its children.
-    pub fn own_name(&self) -> Option<&Name> {
-        use Operand::*;
-        match self {
-            Name(name) | Part(name, _) | Offset(name, _) | Element(name, _) => Some(name),
-            _ => None,
-        }
-    }
-
-    /// Visits this operand and everything inside it.
-    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Operand)) {
-        visit(self);
-        self.children().iter().for_each(|child| child.walk(visit));
-    }
-
-    /// Visits every name in this operand.
-    pub fn rename(&mut self, visit: &mut impl FnMut(&mut Name)) {
-        if let Operand::Name(name) | Operand::Part(name, _) | Operand::Offset(name, _) | Operand::Element(name, _) =
-            self
-        {
-            visit(name);
-        }
-        self.children_mut().iter_mut().for_each(|child| child.rename(visit));
     }
 }
 
