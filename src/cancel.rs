@@ -40,6 +40,17 @@ impl Cancel {
         self.0.raised.store(true, Ordering::Relaxed);
     }
 
+    /// Raises the flag when the returned value is dropped.
+    pub(crate) fn on_drop(&self) -> impl Drop + use<> {
+        struct Raise(Cancel);
+        impl Drop for Raise {
+            fn drop(&mut self) {
+                self.0.cancel();
+            }
+        }
+        Raise(self.clone())
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.0.raised.load(Ordering::Relaxed)
             || self.0.deadline.is_some_and(|deadline| Instant::now() >= deadline)

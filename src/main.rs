@@ -1,3 +1,6 @@
-fn main() {
+mod cli;
+
+fn main() -> std::process::ExitCode {
     ptx_reduce::gpu::serve_if_worker();
+    cli::main()
 }

@@ -10,11 +10,11 @@ use std::{
 
 use ptx_reduce::{
     Cancel, Error,
-    gpu::{self, Gpu, Image, Library, LibraryBuild, Run},
+    gpu::{self, Gpu, Image, Library, Run},
     launch::{Launch, Outputs},
-    process::End,
+    process::{End, Limits},
     ptx::Module,
-    toolchain::{Tool, locate},
+    toolchain::{Compiled, Tool, locate},
 };
 use tempfile::tempdir;
 
@@ -87,21 +87,28 @@ fn assert_gpu_still_works() {
     assert_eq!(words(&finish(&image, &launch).buffers[0]), [7, 0, 0, 0]);
 }
 
-fn compile(library: &Library, ptx: &str, flags: &[&str], timeout: Duration) -> ptx_reduce::Result<LibraryBuild> {
+fn compile(library: &Library, ptx: &str, flags: &[&str], timeout: Duration) -> ptx_reduce::Result<Compiled> {
     use_workers();
     let flags: Vec<String> = flags.iter().map(ToString::to_string).collect();
-    gpu::compile(library.clone(), ptx.as_bytes(), &flags, "sm_90", timeout, &Cancel::new())
+    gpu::compile(
+        library.clone(),
+        ptx.as_bytes(),
+        &flags,
+        "sm_90",
+        Limits { timeout: Some(timeout), ..Limits::default() },
+        &Cancel::new(),
+    )
 }
 
-fn assert_compiles_and_reports(library: &Library) -> LibraryBuild {
+fn assert_compiles_and_reports(library: &Library) -> Compiled {
     let failed = compile(library, &module("", "", "bogus;"), &[], LONG).unwrap();
-    assert_eq!((failed.end, failed.cubin), (End::Exited(255), None));
-    assert!(failed.log.contains("bogus"), "{}", failed.log);
+    assert_eq!((failed.finished.end, failed.cubin), (End::Exited(255), None));
+    assert!(failed.finished.output.contains("bogus"), "{}", failed.finished.output);
     let ptx = module("", "", STORE_SEVEN);
     assert!(matches!(compile(library, &ptx, &["--bogus"], LONG), Err(Error::Input(_))));
     let built = compile(library, &ptx, &["-O1", "-v", "-lineinfo", "-maxrregcount=32", "-dlcm=cg"], LONG).unwrap();
-    assert!(built.end.is_success() && built.log.contains("registers"), "{built:?}");
-    assert!(built.cpu_time > Duration::ZERO && built.peak_memory > 0);
+    assert!(built.finished.end.is_success() && built.finished.output.contains("registers"), "{built:?}");
+    assert!(built.finished.cpu_time > Duration::ZERO && built.finished.peak_memory > 0);
     built
 }
 
@@ -112,7 +119,7 @@ fn nvjitlink_needs_no_gpu() {
     let at_level = |level| compile(&library, &module("", "", STORE_SEVEN), &[level], LONG).unwrap().cubin.unwrap();
     assert!(at_level("-O0").len() > at_level("-O3").len());
     let slow = module("", "", &"ld.volatile.u64 out, [out];\n".repeat(200_000));
-    assert_eq!(compile(&library, &slow, &[], Duration::ZERO).unwrap().end, End::TimedOut);
+    assert_eq!(compile(&library, &slow, &[], Duration::ZERO).unwrap().finished.end, End::TimedOut);
 }
 
 #[test]
@@ -133,7 +140,7 @@ fn a_library_that_misbehaves_ends_only_its_worker() {
         );
         use_workers();
         let library = Library::NvJitLink(folder.path().join("mock.so"));
-        gpu::compile(library, b"", &[], "sm_90", LONG, cancel).map(|build| build.end)
+        gpu::compile(library, b"", &[], "sm_90", Limits::default(), cancel).map(|build| build.finished.end)
     };
     let never = Cancel::new();
     assert_eq!(with_body("*(volatile int *)8 = 0;", &never).unwrap(), End::Signalled(libc::SIGSEGV));

@@ -1,6 +1,9 @@
 //! Compiling with a library, in a worker that a crash, a hang or a runaway can take with it.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use nix::{time::ClockId, unistd::Pid};
 use procfs::process::{ClearRefs, Process};
@@ -14,7 +17,8 @@ use super::{
 };
 use crate::{
     Cancel, Result,
-    process::{self, End, Limits, Stopped, Watch},
+    process::{self, End, Finished, Limits, Stopped, Watch},
+    toolchain,
 };
 
 /// A worker that has used more is replaced, or what it kept would count against later compiles.
@@ -30,27 +34,16 @@ pub enum Library {
     NvJitLink(PathBuf),
 }
 
-#[derive(Clone, Debug)]
-pub struct LibraryBuild {
-    /// An error that the library returns is exit status 255, as for ptxas.
-    pub end: End,
-    pub log: String,
-    pub cubin: Option<Vec<u8>>,
-    pub cpu_time: Duration,
-    /// The worker's resident bytes, the library's own among them.
-    pub peak_memory: u64,
-}
-
 /// Compiles with every cache off. `flags` are spelled as for ptxas. The driver's compiler always builds for the GPU
-/// that it runs on, so only nvJitLink reads `architecture`.
+/// that it runs on, so only nvJitLink reads `architecture`. An error that the library returns is exit status 255.
 pub fn compile(
     library: Library,
     ptx: &[u8],
     flags: &[String],
     architecture: &str,
-    timeout: Duration,
+    limits: Limits,
     cancel: &Cancel,
-) -> Result<LibraryBuild> {
+) -> Result<toolchain::Compiled> {
     let compiler = match library {
         Library::JitLoad => Compiler::JitLoad(Options::parse(flags)?),
         Library::JitLink => Compiler::JitLink(Options::parse(flags)?),
@@ -60,7 +53,7 @@ pub fn compile(
     };
     let needs_context = !matches!(compiler, Compiler::NvJitLink { .. });
     let request = Request::Compile { compiler, ptx: ByteBuf::from(ptx) };
-    let work = |worker: &mut Worker| worker.compile(&request, timeout, cancel);
+    let work = |worker: &mut Worker| worker.compile(&request, limits, cancel);
     process::with_room(|| {
         cancel.check()?;
         // With no context to keep, a fresh process is cheap and carries nothing over.
@@ -70,7 +63,7 @@ pub fn compile(
 
 impl Worker {
     /// Also says whether it was stopped only because others used the memory.
-    fn compile(&mut self, request: &Request, timeout: Duration, cancel: &Cancel) -> Result<(LibraryBuild, bool)> {
+    fn compile(&mut self, request: &Request, limits: Limits, cancel: &Cancel) -> Result<(toolchain::Compiled, bool)> {
         let pid = self.pid() as i32;
         let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid));
         let cpu_time = || clock.and_then(ClockId::now).map(Duration::from).unwrap_or_default();
@@ -79,8 +72,12 @@ impl Worker {
         let _ = Process::new(pid).and_then(|process| process.clear_refs(ClearRefs::PeakRSS));
 
         let cpu_time_before = cpu_time();
-        let watch = Watch::start(self.pid(), Limits::default(), &Cancel::new(), None);
+        let watch =
+            Watch::start(self.pid(), Limits { memory: limits.memory, ..Limits::default() }, &Cancel::new(), None);
         self.send(request);
+        // The worker's CPU clock includes earlier compiles, so a limit on it counts as one on wall time.
+        let timeout = limits.timeout.into_iter().chain(limits.cpu_time).min().unwrap_or(Duration::from_secs(1 << 30));
+        let started = Instant::now();
         let heard = self.hear(timeout, cancel)?;
         let (stopped, sampled_memory) = watch.finish();
         let cpu_time = cpu_time().saturating_sub(cpu_time_before);
@@ -97,6 +94,7 @@ impl Worker {
             other => return Err(self.broken(other)),
         };
         let (log, cubin) = (compiled.log + &self.take_log(), compiled.cubin.map(ByteBuf::into_vec));
-        Ok((LibraryBuild { end, log, cubin, cpu_time, peak_memory }, stopped == Some(Stopped::Crowded)))
+        let finished = Finished { end, output: log, time: started.elapsed(), cpu_time, peak_memory, crash_site: None };
+        Ok((toolchain::Compiled { finished, cubin }, stopped == Some(Stopped::Crowded)))
     }
 }

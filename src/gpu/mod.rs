@@ -16,7 +16,7 @@ mod worker;
 
 use std::{thread, time::Duration};
 
-pub use compile::{Library, LibraryBuild, compile};
+pub use compile::{Library, compile};
 use parking_lot::Mutex;
 use pool::Pool;
 pub use sanitize::{SANITIZER_TOOLS, sanitize};
