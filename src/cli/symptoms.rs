@@ -170,7 +170,7 @@ impl SymptomArguments {
                 }
                 // Another module may hold the kernel, or suit this compiler.
                 Err(error @ (Error::NoSymptom(_) | Error::Input(_) | Error::Environment(_))) => {
-                    drop(first_error.get_or_insert(error))
+                    first_error = first_error.or(Some(error))
                 }
                 Err(error) => return Err(error),
             }
