@@ -69,3 +69,20 @@ fn one_of_several_kernels_is_chosen_by_a_part_of_its_name() {
     assert!(choose(Some("two")).unwrap().contains("kernel = \"_Z3twov\""));
     assert!(choose(None).unwrap_err().to_string().contains("`_Z3onev`, `_Z3twov`"));
 }
+
+#[test]
+fn init_writes_a_launch_that_runs_and_replaces_nothing() {
+    let folder = tempdir().unwrap();
+    let ptx = ".version 8.0\n.target sm_90\n.address_size 64\n\
+               .entry k(.param .u64 out) { .reg .b64 p; ld.param.u64 p, [out]; ld.global.u64 p, [p]; ret; }";
+    fs::write(folder.path().join("k.ptx"), ptx).unwrap();
+    let status = |arguments: &[&str]| {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_ptx-reduce"));
+        command.args(arguments).current_dir(&folder).output().unwrap().status.code()
+    };
+    assert_eq!(status(&["init", "k.ptx"]), Some(0));
+    assert_eq!(status(&["run", "k.ptx", "--launch", "launch.toml"]), Some(0));
+    fs::write(folder.path().join("launch.toml"), "edited").unwrap();
+    assert_eq!(status(&["init", "k.ptx"]), Some(2));
+    assert_eq!(fs::read_to_string(folder.path().join("launch.toml")).unwrap(), "edited");
+}

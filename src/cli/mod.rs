@@ -1,7 +1,9 @@
 //! The command line. It uses only the library's public API, and is the only code that prints.
 
+mod capture;
 mod check;
 mod events;
+mod init;
 mod passes;
 mod progress;
 mod reduce;
@@ -55,6 +57,10 @@ enum Command {
     Check(check::Arguments),
     /// Run a kernel once
     Run(run::Arguments),
+    /// Write a starter launch.toml from a kernel's signature
+    Init(init::Arguments),
+    /// Record a launch of a CUDA program as kernel.ptx and launch.toml
+    Capture(capture::Arguments),
     /// List the passes
     Passes,
     /// Print a file with one pass's edits applied; no predicate is asked
@@ -84,6 +90,8 @@ fn dispatch(arguments: Arguments, cancel: &Cancel) -> Result<u8> {
         None => return reduce::run(arguments.reduce, cancel),
         Some(Command::Check(arguments)) => return check::run(arguments, cancel),
         Some(Command::Run(arguments)) => run::run(arguments, cancel)?,
+        Some(Command::Init(arguments)) => init::run(arguments)?,
+        Some(Command::Capture(arguments)) => capture::run(arguments, cancel)?,
         Some(Command::Passes) => passes::list()?,
         Some(Command::Apply(arguments)) => passes::apply(arguments)?,
         Some(Command::Toolchain(command)) => toolchain::run(command, cancel)?,
