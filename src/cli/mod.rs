@@ -44,6 +44,7 @@ Exit status:
 #[derive(Parser)]
 #[command(name = "ptx-reduce", version, about = ABOUT, after_help = EXIT_STATUSES, arg_required_else_help = true)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, disable_help_subcommand = true)]
+#[group(skip)]
 struct Arguments {
     #[command(subcommand)]
     command: Option<Command>,
