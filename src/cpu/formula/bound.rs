@@ -36,7 +36,7 @@ impl Formula {
         };
         let (mut numbers, mut errors) = ([0.0; 3], [0.0; 3]);
         for (index, input) in inputs.iter().enumerate().take(3) {
-            (numbers[index], errors[index]) = (format.decode(input.bits), input.shadow.error(format)?);
+            (numbers[index], errors[index]) = (format.decode(input.bits), input.error(format)?);
         }
         let reaches_zero =
             |index: usize| errors[index] > 0.0 && errors[index] + format.least_normal() >= numbers[index].abs();
@@ -64,14 +64,21 @@ impl Formula {
                 let error = numbers[0].abs() * errors[1] + (numbers[1].abs() + errors[1]) * errors[0];
                 if error == 0.0 { self.monotonic(rule, corners()?, result) } else { rounded(format, result, error) }
             }
-            Shape::FusableSum if (0..2).any(|index| is_marked(index) && !numbers[index].is_nan()) => {
-                if (0..2).any(|index| !numbers[index].is_finite() && inputs[index].shadow.0[0].kind() != Kind::Product)
-                {
-                    return agreed(rule.output, result)
-                        .filter(|_| (0..2).all(|i| !is_marked(i) || !numbers[i].is_infinite()));
+            // Unrounded, a product that overflowed may be finite.
+            Shape::FusableSum if (0..2).any(|index| is_marked(index) && numbers[index].is_infinite()) => None,
+            Shape::FusableSum if (is_marked(0) || is_marked(1)) && (numbers[0] + numbers[1]).is_finite() => {
+                let unrounded = [0, 1].map(|index| if is_marked(index) { slack(format, numbers[index]) } else { 0.0 });
+                let error = errors[0] + errors[1] + (unrounded[0] + unrounded[1]) / 2.0;
+                if 8.0 * error >= format.ulp(format.decode(result)) {
+                    return rounded(format, result, error);
                 }
-                let unrounded = |index: usize| if is_marked(index) { slack(format, numbers[index]) / 2.0 } else { 0.0 };
-                rounded(format, result, errors[0] + errors[1] + unrounded(0) + unrounded(1))
+                let widened = [errors[0] + unrounded[0], errors[1] + unrounded[1], 0.0];
+                self.monotonic(rule, self.corners(format, rule.output, values, widened, result)?, result)
+            }
+            Shape::Refinement
+                if inputs[3] == Datum::exact(1f64.to_bits()) && (1e-300..1e300).contains(&numbers[2].abs()) =>
+            {
+                refined(numbers[2], errors[2], result)
             }
             Shape::Approximate(accuracy) => {
                 let spread = if accuracy.periodic { errors[0] } else { corners()?.unwrap_or(0.0) };
@@ -119,6 +126,21 @@ impl Formula {
         }
         Some(spread)
     }
+}
+
+/// The reciprocal of `x` after the estimate's error has been cubed. It is exact unless it lies close to a tie.
+fn refined(x: f64, error: f64, result: u64) -> Option<Shadow> {
+    let reciprocal = f64::from_bits(result);
+    if error > 0.0 {
+        let spread = Some(error / (x.abs() - error)).filter(|spread| (0.0..1.0).contains(spread))?;
+        return rounded(Format::F64, result, reciprocal.abs() * (spread + f64::EPSILON));
+    }
+    // The estimate ignores the lower half of `x`, and has 20 bits.
+    let estimate_error = (1.0 - f64::from_bits(x.to_bits() >> 32 << 32) / x) + 1.25 * power_of_two(-20);
+    let distance = (x.mul_add(reciprocal, -1.0).abs() + estimate_error.powi(3)) * reciprocal.abs();
+    let is_settled =
+        distance < Format::F64.ulp(reciprocal.abs().next_down()) / 2.0 || x * reciprocal == 1.0 && result << 12 == 0;
+    if is_settled { Some(Shadow::EXACT) } else { within(Format::F64, result, Format::F64.ulp(reciprocal)) }
 }
 
 /// What rounding may do to a number of this size, or flushing it to zero.

@@ -175,6 +175,11 @@ pub fn formula(name: &str, format: Format, m: &Modifiers) -> Option<(Formula, us
     })
 }
 
+/// `t * r + r`. Its error is judged from two more inputs; see the lowering of Newton's method.
+pub fn refinement() -> Formula {
+    Mode::plain(Format::F64).formula(Shape::Refinement, |[t, r, _]| t.mul_add(r, r))
+}
+
 fn extreme(mode: Mode, greater: bool, m: &Modifiers) -> Formula {
     let (keeps_nan, by_magnitude) = (m.take("NaN"), m.take("xorsign") && m.take("abs"));
     let pick = move |a: f64, b: f64| match (a.is_nan(), b.is_nan()) {

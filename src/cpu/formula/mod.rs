@@ -75,6 +75,8 @@ pub enum Shape {
     FusableProduct,
     FusableSum,
     Approximate(Accuracy),
+    /// The step that refines an estimate of the reciprocal of the third input.
+    Refinement,
 }
 
 /// The error that the ISA allows an approximate instruction.

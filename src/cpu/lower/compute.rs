@@ -96,6 +96,9 @@ impl Lowering<'_, '_> {
     fn arithmetic(&mut self, ty: Type) -> Lowered<()> {
         let (element, halves) = unpacked(ty);
         let (formula, count) = self.scalar(element)?;
+        if let Some(inputs) = (ty == Type::F64 && count == 3).then(|| self.refined_reciprocal()).flatten() {
+            return self.finish(float::refinement(), &inputs, 4);
+        }
         let typed = |index| self.instruction.operand_type(index).unwrap_or(Type::U32);
         let types: Vec<Type> = (1..=count).map(typed).collect();
         let inputs = (1..).zip(types).map(|(index, ty)| self.input_as(index, ty)).collect::<Lowered<Vec<_>>>()?;

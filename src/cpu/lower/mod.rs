@@ -7,6 +7,7 @@ mod collective;
 mod compute;
 mod control;
 mod matrix;
+mod newton;
 mod operand;
 
 pub use operand::literal_bits;

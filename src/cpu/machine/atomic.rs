@@ -31,7 +31,7 @@ impl Tally {
         let value = format.decode(term.bits);
         // Some atomics flush subnormal numbers and some do not.
         let flushed = if format.flush(term.bits) == term.bits { 0.0 } else { format.least_normal() };
-        self.error += term.shadow.error(format).unwrap_or(f64::INFINITY) + flushed;
+        self.error += term.error(format).unwrap_or(f64::INFINITY) + flushed;
         (self.count, self.size) = (self.count + 1.0, self.size + value.abs());
         self.has_fraction |= value.fract() != 0.0;
     }
@@ -113,7 +113,7 @@ impl Runner<'_, '_> {
                     let format = rule.input.unwrap_or(Format::F32);
                     [old].iter().filter(|_| !continues).chain([&operand]).for_each(|term| tally.add(format, term));
                     let is_tiny = [old, operand, new].iter().any(|number| format.flush(number.bits) != number.bits);
-                    match tally.shadow(format, new.bits).filter(|_| new.shadow.error(format).is_some()) {
+                    match tally.shadow(format, new.bits).filter(|_| new.error(format).is_some()) {
                         _ if !tally.is_contended && !is_tiny => {}
                         Some(shadow) => new.shadow = shadow,
                         None => contention = Contention::Value,

@@ -86,5 +86,5 @@ fn number_at(storage: &Storage, offset: usize, mark: Mark) -> Option<(Type, f64)
     let fits = offset.is_multiple_of(format.bytes()) && offset + format.bytes() <= storage.bytes.len();
     let ty =
         [Type::F16, Type::Bf16, Type::F32, Type::F64].into_iter().find(|&ty| fits && Format::of(ty) == Some(format))?;
-    Some((ty, storage.read(offset, format.bytes()).shadow.error(format)?))
+    Some((ty, storage.read(offset, format.bytes()).error(format)?))
 }

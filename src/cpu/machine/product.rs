@@ -30,9 +30,9 @@ fn number(element: Element, datum: &Datum) -> (f64, Option<f64>) {
         Element::Float(Format::Tf32) => {
             let value = Format::Tf32.decode(datum.bits >> 13);
             let widen = |error: f64| if error > 0.0 { error + Format::Tf32.ulp(value.abs() + error) } else { 0.0 };
-            (value, datum.shadow.error(Format::F32).map(widen))
+            (value, datum.error(Format::F32).map(widen))
         }
-        Element::Float(format) => (format.decode(datum.bits), datum.shadow.error(format)),
+        Element::Float(format) => (format.decode(datum.bits), datum.error(format)),
     }
 }
 

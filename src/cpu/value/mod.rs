@@ -19,6 +19,17 @@ impl Datum {
     pub fn exact(bits: u64) -> Datum {
         Datum { bits, shadow: Shadow::EXACT }
     }
+
+    /// A bound on the error of this value as a number of a format, if there is one.
+    #[inline]
+    pub fn error(&self, format: Format) -> Option<f64> {
+        self.shadow.error(format).or_else(|| {
+            // Code may change the exponent of an inexact number, or mask its last bits.
+            let (unknown, value) = (self.shadow.unknown(), format.decode(self.bits));
+            let is_rough = unknown >> format.mantissa() == 0 && self.shadow.worst().kind() != Kind::Unwritten;
+            (is_rough && value.is_finite()).then(|| unknown as f64 * format.ulp(value))
+        })
+    }
 }
 
 /// A mask of the lowest `count` bits.
