@@ -63,6 +63,15 @@ fn tritons_files_give_the_geometry_the_types_and_the_scratch() {
 }
 
 #[test]
+fn tritons_metadata_gives_a_tensor_maps_tiling() {
+    let json = r#"{"name": "k", "num_warps": 4, "shared": 0,
+                   "tensordesc_meta": [{"swizzle": 3, "elem_type": 10, "block_size": [16, 64]}]}"#;
+    let launch = start(".entry k(.param .align 64 .b8 map[128]) { ret; }", &[("json", json)]);
+    let Argument::TensorMap(map) = &launch.arguments[0] else { panic!("{:?}", launch.arguments) };
+    assert_eq!((map.element, &map.tile[..], map.swizzle), (Type::Bf16, &[64, 16][..], 128));
+}
+
+#[test]
 fn one_of_several_kernels_is_chosen_by_a_part_of_its_name() {
     let module = Module::parse(".entry _Z3onev() { ret; }\n.entry _Z3twov() { ret; }");
     let choose = |name| starter(&module, name, "k.ptx".as_ref());

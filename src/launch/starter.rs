@@ -8,7 +8,7 @@ use super::{
     TensorMap,
     check::{kernel_names, tuned_shape},
     save::quoted,
-    triton::{self, Metadata},
+    triton::{self, Metadata, Tiling},
     usage::{Member, Members, Pointee, is_array, is_declared_pointer, parameter_bytes, parameter_usage, scalar},
 };
 use crate::{
@@ -32,6 +32,7 @@ pub fn starter(module: &Module, kernel: Option<&str>, ptx_path: &Path) -> Result
 
     let scratch = metadata.as_ref().map(Metadata::scratch_sizes).unwrap_or_default();
     let first_scratch = signature.parameters.len().saturating_sub(scratch.len());
+    let mut tilings = (0..).map_while(|index| metadata.as_ref()?.tiling(index));
     let pointee_types = triton::pointee_types(ptx_path);
     for (index, (parameter, members)) in signature.parameters.iter().zip(parameter_usage(module, function)).enumerate()
     {
@@ -50,7 +51,7 @@ pub fn starter(module: &Module, kernel: Option<&str>, ptx_path: &Path) -> Result
                 None => format!("type = \"{ty}\"\nvalue = {}", value(ty)),
             },
             _ if bytes == TensorMap::BYTES && parameter.align >= Some(64) && members.is_empty() => {
-                tensor_map_keys(module, function)
+                tensor_map_keys(tilings.next().unwrap_or_else(|| guess_tiling(module, function)))
             }
             _ => struct_keys(index, bytes, &members, &mut memory),
         };
@@ -131,14 +132,18 @@ fn struct_keys(argument: usize, bytes: usize, members: &Members, memory: &mut Ve
     format!("size = {bytes}\nstruct = [\n{members}]")
 }
 
-fn tensor_map_keys(module: &Module, kernel: &Function) -> String {
+fn guess_tiling(module: &Module, kernel: &Function) -> Tiling {
     let copies = module.instructions_in(kernel.body.clone()).filter(|(_, it)| it.opcode.has("tensor"));
     let mut modifiers = copies.flat_map(|(_, copy)| copy.opcode.modifiers());
     let rank = modifiers.find_map(|word| word.strip_suffix('d')?.parse().ok()).unwrap_or(2_usize).clamp(1, 5);
-    let sides = &[SIZE, SIZE, 1, 1, 1][..rank];
+    Tiling { element: Type::F16, tile: [SIZE, SIZE, 1, 1, 1][..rank].into(), swizzle: 0 }
+}
+
+fn tensor_map_keys(Tiling { element, tile, swizzle }: Tiling) -> String {
+    let dimensions: Vec<u32> = [SIZE, SIZE].into_iter().chain(std::iter::repeat(1)).take(tile.len()).collect();
     format!(
         "{}\n# The type, the box and the swizzle must be those that the kernel was compiled for.\n\
-         tensor_map = {{ dimensions = {sides:?}, box = {sides:?}, swizzle = 0 }}",
-        buffer_keys(Pointee { element: Some(Type::F16), ..Pointee::default() })
+         tensor_map = {{ dimensions = {dimensions:?}, box = {tile:?}, swizzle = {swizzle} }}",
+        buffer_keys(Pointee { element: Some(element), ..Pointee::default() })
     )
 }
