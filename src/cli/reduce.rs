@@ -129,9 +129,7 @@ impl Arguments {
 
     fn destination(&self, file: &Path, input: &Input, launch: Option<&Launch>) -> Result<Destination> {
         let is_stdin = file == Path::new("-");
-        let script = self.symptoms.test.as_ref().and_then(|test| std::fs::read(test).ok());
-        let launches = [launch.cloned(), self.symptoms.guard.as_deref().map(Launch::load).transpose()?]
-            .map(|launch| Some(Case::from_text("").with_launch(launch?).key()));
+        let launch = launch.map(|launch| Case::from_text("").with_launch(launch.clone()).key());
         let job = Job {
             input: (!is_stdin).then(|| file.to_owned()),
             other_inputs: [&self.symptoms.launch, &self.symptoms.guard]
@@ -140,7 +138,7 @@ impl Arguments {
                 .cloned()
                 .chain(self.symptoms.test.iter().map(PathBuf::from))
                 .collect(),
-            settings: format!("{:?} {:?} {script:?} {launches:?}", self.symptoms, input.build),
+            settings: format!("{} {:?} {launch:?}", self.symptoms.identity()?, input.build),
             text: input.modules.iter().flat_map(|source| &source.text).copied().collect(),
         };
         if self.json.as_ref().is_some_and(|json| {

@@ -3,7 +3,7 @@
 use std::{ffi::OsStr, path::PathBuf, time::Duration};
 
 use ptx_reduce::{
-    Bug, Cancel, Case, Error, Result, Symptoms,
+    Bug, Cancel, Case, Result, Symptoms,
     input::{BuildHint, Input},
     launch::Launch,
     oracle::{Bound, Control, Resource, Sanitizer, Script, parse_size, parse_time},
@@ -87,6 +87,13 @@ impl SymptomArguments {
         self.launch.as_deref().map(Launch::load).transpose()
     }
 
+    /// Text that differs whenever the builds, the symptoms, the test's file or the guard's launch do.
+    pub fn identity(&self) -> Result<String> {
+        let script = self.test.as_ref().and_then(|test| std::fs::read(test).ok());
+        let guard = self.guard.as_deref().map(Launch::load).transpose()?;
+        Ok(format!("{self:?} {script:?} {:?}", guard.map(|guard| Case::from_text("").with_launch(guard).key())))
+    }
+
     /// `file_name` is what a script finds its candidate under, and `hint` the build that the input names.
     pub fn resolve(
         &self,
@@ -145,8 +152,7 @@ impl SymptomArguments {
         })
     }
 
-    /// The bug of the input's first module that shows the symptom. A file is tried tidied, and only then as it was
-    /// saved, so that a compiler's dislike of a byte order mark is not taken for the bug.
+    /// The bug of the input's first module that shows the symptom.
     pub fn establish(
         &self,
         input: &Input,
@@ -155,26 +161,6 @@ impl SymptomArguments {
         notify: &dyn Fn(&str),
         cancel: &Cancel,
     ) -> Result<Bug> {
-        let tidied = input.modules.iter().map(|source| (source, &source.text));
-        let as_saved = input.modules.iter().filter_map(|source| Some((source, source.raw.as_ref()?)));
-        let mut first_error = None;
-        for (source, text) in tidied.chain(as_saved) {
-            let case = launch.into_iter().fold(Case::from_text(text), |case, launch| case.with_launch(launch.clone()));
-            let symptoms = self.resolve(file_name, source.build.as_ref().or(input.build.as_ref()), notify, cancel)?;
-            match symptoms.establish(&case, notify, cancel) {
-                Ok(bug) => {
-                    if input.modules.len() > 1 {
-                        notify(&format!("{} shows the symptom", source.label));
-                    }
-                    return Ok(bug);
-                }
-                // Another module may hold the kernel, or suit this compiler.
-                Err(error @ (Error::NoSymptom(_) | Error::Input(_) | Error::Environment(_))) => {
-                    first_error = first_error.or(Some(error))
-                }
-                Err(error) => return Err(error),
-            }
-        }
-        Err(first_error.expect("an input has a module"))
+        Bug::in_input(input, launch, &|hint| self.resolve(file_name, hint, notify, cancel), notify, cancel)
     }
 }

@@ -66,7 +66,7 @@ pub struct Source {
 }
 
 /// What an input says about its compiler. Nothing in it is a path or names an output.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct BuildHint {
     /// A ptxas version, such as `13.2.78`.
     pub version: Option<String>,

@@ -18,6 +18,7 @@ use super::{
 use crate::{
     Cancel, Case, Error, Rate, Result,
     gpu::Gpu,
+    input::{BuildHint, Input},
     launch::Launch,
     toolchain::{self, Build, Compiler, Tool},
 };
@@ -198,6 +199,38 @@ impl Symptoms {
 }
 
 impl Bug {
+    /// The bug of an input's first module that shows the symptoms, which may depend on the build that the module names.
+    /// A file is tried tidied, and only then as it was saved, so that a compiler's dislike of a byte order mark is not
+    /// taken for the bug.
+    pub fn in_input(
+        input: &Input,
+        launch: Option<&Launch>,
+        symptoms: &dyn Fn(Option<&BuildHint>) -> Result<Symptoms>,
+        notify: &dyn Fn(&str),
+        cancel: &Cancel,
+    ) -> Result<Bug> {
+        let tidied = input.modules.iter().map(|source| (source, &source.text));
+        let as_saved = input.modules.iter().filter_map(|source| Some((source, source.raw.as_ref()?)));
+        let mut first_error = None;
+        for (source, text) in tidied.chain(as_saved) {
+            let case = launch.into_iter().fold(Case::from_text(text), |case, launch| case.with_launch(launch.clone()));
+            match symptoms(source.build.as_ref().or(input.build.as_ref()))?.establish(&case, notify, cancel) {
+                Ok(bug) => {
+                    if input.modules.len() > 1 {
+                        notify(&format!("{} shows the symptom", source.label));
+                    }
+                    return Ok(bug);
+                }
+                // Another module may hold the kernel, or suit this compiler.
+                Err(error @ (Error::NoSymptom(_) | Error::Input(_) | Error::Environment(_))) => {
+                    first_error = first_error.or(Some(error))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Err(first_error.expect("an input has a module"))
+    }
+
     /// The input, with the suspect's flags, and what it showed. This is the case to reduce.
     pub fn input(&self) -> &Finding {
         &self.input

@@ -26,6 +26,7 @@ pub struct Reducer<'a> {
     oracle: &'a dyn Oracle,
     strategy: Strategy,
     jobs: usize,
+    width: usize,
     time_limit: Option<Duration>,
     cancel: Cancel,
     listener: Box<dyn FnMut(Event) + 'a>,
@@ -72,6 +73,7 @@ impl<'a> Reducer<'a> {
             oracle,
             strategy: Strategy::default(),
             jobs,
+            width: usize::MAX,
             time_limit: None,
             cancel: Cancel::new(),
             listener: Box::new(|_| {}),
@@ -85,6 +87,12 @@ impl<'a> Reducer<'a> {
     /// How many tests run at once; by default, one for each core. Reductions with the same number share their workers.
     pub fn jobs(self, jobs: usize) -> Self {
         Reducer { jobs: jobs.max(1), ..self }
+    }
+
+    /// Takes at most this many of the shared workers. Parallel tests are guesses, so many narrow reductions side by side
+    /// get more done than wide ones.
+    pub fn width(self, width: usize) -> Self {
+        Reducer { width: width.max(1), ..self }
     }
 
     pub fn time_limit(self, limit: Duration) -> Self {
@@ -112,6 +120,7 @@ impl<'a> Reducer<'a> {
             },
             strategy: &self.strategy,
             pool: &pool,
+            width: self.width.min(self.jobs),
             cancel: limited,
             listener: &mut self.listener,
             started,
@@ -219,7 +228,8 @@ fn confirm(engine: &mut Engine, cancel: &Cancel) -> Result<Rate> {
     }
 }
 
-fn unwound<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+/// Turns a panic into [`Error::Panicked`].
+pub(crate) fn unwound<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let message = |payload: Box<dyn Any + Send>| {
         payload
             .downcast_ref::<&str>()

@@ -20,6 +20,8 @@ pub(super) struct Engine<'a> {
     pub oracle: Repeating<'a>,
     pub strategy: &'a Strategy,
     pub pool: &'a rayon::ThreadPool,
+    /// How many trials may be under way.
+    pub width: usize,
     pub cancel: Cancel,
     pub listener: &'a mut dyn FnMut(Event),
     pub started: Instant,

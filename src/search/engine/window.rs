@@ -80,7 +80,7 @@ pub(super) fn run<'a>(engine: &mut Engine<'a>, stage: &'a Stage) -> Result<()> {
         // Trials still running when this ends, even by a panic, no longer matter.
         let _cancel_rest = window.cancel.on_drop();
         loop {
-            while window.trials.len() < pool.current_num_threads() && window.issue(scope)? {}
+            while window.trials.len() < window.engine.width && window.issue(scope)? {}
             let Some(trial) = window.trials.pop_front() else { return Ok(()) };
             window.commit(trial)?;
         }
