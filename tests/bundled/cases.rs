@@ -2,8 +2,9 @@
 
 use std::{fs, path::PathBuf};
 
+use itertools::Itertools;
 use ptx_reduce::{
-    cpu::{self, Options},
+    cpu::{self, Options, Stop},
     generate,
     launch::{Launch, compare},
     ptx::Module,
@@ -38,6 +39,31 @@ fn recorded_outputs_are_reproduced() {
         assert_eq!(compare(&launch, &run.outputs, Some(&run.certainty), &recorded), None, "{}", folder.display());
         assert_eq!(unspecified, 0, "{}", folder.display());
     }
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn undefined_cases_have_their_cause_and_line() {
+    let found = cases("undefined").into_iter().map(|(folder, module, launch)| {
+        let Err(Stop::Fault(fault)) = cpu::run(&module, &launch, &Options::default()) else {
+            panic!("{}", folder.display())
+        };
+        format!("{} {} {}", folder.file_name().unwrap().display(), fault.kind, module.position(fault.statement).line)
+    });
+    let expected = [
+        "endless-loop endless-loop 21",
+        "local-overrun out-of-bounds 22",
+        "negative-offset out-of-bounds 20",
+        "shared-race data-race 21",
+        "unwritten-register unwritten-value 21",
+    ];
+    assert_eq!(found.sorted().collect_vec(), expected);
+}
+
+#[test]
+#[ignore = "needs ../shared"]
+fn mangled_cases_get_a_verdict() {
+    crate::mangled::survives(cases("run").into_iter().map(|(_, module, launch)| (module, launch)));
 }
 
 #[test]

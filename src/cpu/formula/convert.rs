@@ -89,8 +89,14 @@ fn between_floats(to: Format, from: Format, m: &Modifiers) -> Formula {
         let value = source.read(a);
         result.write(whole.map_or(value, |rounding| rounding.to_integer(value)).clamp(-limit, limit)) << padding
     });
-    // A NaN whose payload lies in the padding may come out as an infinity.
-    if padding == 0 { formula } else { formula.unspecified_if(move |[a, ..]| from.is_nan(a)) }
+    match to {
+        // A NaN whose payload lies in the padding may come out as an infinity.
+        Format::Tf32 => formula.unspecified_if(move |[a, ..]| from.is_nan(a)),
+        // The ISA flushes this input and the GPU does not.
+        Format::F16 if source.flushes => formula
+            .unspecified_if(move |[a, ..]| from.flush(a) != a && result.rounding.is_outward(a & from.sign() != 0)),
+        _ => formula,
+    }
 }
 
 /// `cvt.pack.sat`: two saturated integers of a width, below what is left of a third input.

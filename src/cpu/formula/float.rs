@@ -35,8 +35,13 @@ impl Mode {
         } else if self.rectifies && value <= 0.0 {
             value = 0.0;
         }
-        let bits = self.format.encode(value, self.rounding);
-        if self.flushes { self.format.flush(bits) } else { bits }
+        let (format, least) = (self.format, self.format.least_normal());
+        // The GPU flushes what would be subnormal if rounded with a wider exponent.
+        let is_tiny = |value: f64| format.decode(format.encode(2.0 * value, self.rounding)).abs() < 2.0 * least;
+        if self.flushes && value.abs() < least && is_tiny(value) {
+            value = 0f64.copysign(value);
+        }
+        format.encode(value, self.rounding)
     }
 
     fn formula(self, shape: Shape, function: impl Fn([f64; 3]) -> f64 + 'static) -> Formula {
@@ -142,7 +147,11 @@ pub fn rounding(modifiers: &Modifiers) -> Option<Rounding> {
 pub fn formula(name: &str, format: Format, m: &Modifiers) -> Option<(Formula, usize)> {
     let stated = rounding(m);
     let rounding = stated.unwrap_or(Rounding::Nearest);
-    let mode = Mode { format, rounding, flushes: m.take("ftz"), saturates: m.take("sat"), rectifies: m.take("relu") };
+    if format.bits() == 16 && rounding != Rounding::Nearest {
+        return None;
+    }
+    let flushes = m.take("ftz") && (format != Format::F64 || m.has("approx"));
+    let mode = Mode { format, rounding, flushes, saturates: m.take("sat"), rectifies: m.take("relu") };
     if m.take("approx") || name == "div" && m.take("full") {
         return approximate(name, mode, m);
     }

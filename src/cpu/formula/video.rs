@@ -1,6 +1,9 @@
 //! The video instructions, which work on selected bytes and half-words of 32-bit registers.
+//!
+//! Today's GPUs lack the scalar ones, and what ptxas puts in their place departs from the ISA where a value overflows
+//! or has its top bit set. Those results are unspecified here.
 
-use super::{Formula, Rule, integer::Integer};
+use super::{Formula, Inputs, Rule, integer::Integer};
 use crate::{
     cpu::{modifiers::Modifiers, value::low_bits},
     ptx::Type,
@@ -111,15 +114,25 @@ fn scalar(operation: Operation, signed: [bool; 3], operands: &Operands, m: &Modi
     let [to, left, right] = fields(signed, operands)?;
     let second = m.choose(&["add", "min", "max"]).map(|i| [Operation::Add, Operation::Least, Operation::Greatest][i]);
     let saturates = m.take("sat");
-    Some(Formula::new(32, Rule::Whole, move |[a, b, c, _]| {
-        let mut value = operation.apply(left.read(a), right.read(b));
-        if saturates {
-            value = (to.int.saturate(value) as i64).into();
-        }
+    let first = move |[a, b, ..]: Inputs| operation.apply(left.read(a), right.read(b));
+    let formula = Formula::new(32, Rule::Whole, move |inputs @ [_, _, c, _]| {
+        let value = if saturates { (to.int.saturate(first(inputs)) as i64).into() } else { first(inputs) };
         match second {
             Some(second) => second.apply(value, to.read(c)) as u64,
             None => to.merge(c, value as u64),
         }
+    });
+    let compares = matches!(second, Some(Operation::Least | Operation::Greatest));
+    Some(formula.unspecified_if(move |inputs @ [_, _, c, _]| {
+        let (value, is_shift) = (first(inputs), matches!(operation, Operation::Shift(..)));
+        let fits = |value: i128| i128::from(to.int.saturate(value) as i32) == value;
+        let saturates_well = match to.int.bits {
+            32 if is_shift => fits(value),
+            32 => to.int.is_signed() || value <= u32::MAX.into(),
+            _ => value >= 0 && fits(value),
+        };
+        let is_upper_half = (to.int.bits, to.shift) == (16, 16);
+        is_upper_half || saturates && !saturates_well || compares && !(fits(value) && fits(to.read(c)))
     }))
 }
 
@@ -129,11 +142,14 @@ fn multiply_add(signed: [bool; 3], operands: &Operands, m: &Modifiers) -> Option
     let result = Integer::new(32, signed[1] || signed[2] || negates_product || negates_addend);
     let shift = m.choose(&["shr7", "shr15"]).map_or(0, |index| [7, 15][index]);
     let (plus_one, saturates) = (m.take("po"), m.take("sat"));
-    Some(Formula::new(32, Rule::Whole, move |[a, b, c, _]| {
+    let formula = Formula::new(32, Rule::Whole, move |[a, b, c, _]| {
         let product = left.read(a) * right.read(b) * if negates_product { -1 } else { 1 };
         let addend = result.value(if negates_addend { !c } else { c } & 0xffff_ffff);
         let value = (product + addend + i128::from(plus_one || negates_addend)) >> shift;
         if saturates { result.saturate(value) } else { value as u64 }
+    });
+    Some(formula.unspecified_if(move |[a, b, c, _]| {
+        (saturates || shift > 0) && left.read(a).max(right.read(b)).max(result.value(c)) > i32::MAX.into()
     }))
 }
 

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Run,
-    runner::{Next, Runner, first},
+    runner::{Next, Runner},
 };
 use crate::{
     cpu::{
@@ -19,6 +19,7 @@ use crate::{
 
 const LONGEST_TURN: usize = 2048;
 const MAX_ROUNDS: usize = 16;
+const LANES_TRIED: usize = 2;
 
 /// What one turn of a loop executed.
 #[derive(Default)]
@@ -47,12 +48,9 @@ impl<'a> Runner<'_, 'a> {
                 return Ok(Next::Reschedule);
             }
             if self.path.pc == head && self.statement == branch {
-                if !self.machine.has_wandered && self.repeats(&turn) {
-                    return Err(self.fault(
-                        FaultKind::EndlessLoop,
-                        first(self.path.mask),
-                        "is in a loop that never ends",
-                    ));
+                let stuck = lanes(self.path.mask).take(LANES_TRIED).find(|&lane| self.repeats(&turn, lane));
+                if let Some(lane) = stuck.filter(|_| !self.machine.has_wandered) {
+                    return Err(self.fault(FaultKind::EndlessLoop, lane, "is in a loop that never ends"));
                 }
                 break;
             }
@@ -67,7 +65,7 @@ impl<'a> Runner<'_, 'a> {
         slots.map(|slot| self.warp.registers[self.path.base + slot].bits).collect()
     }
 
-    fn repeats(&self, turn: &Turn) -> bool {
+    fn repeats(&self, turn: &Turn, lane: usize) -> bool {
         let symbols = self.machine.job.program.symbols;
         let is_quiet = |instruction: &Instruction| match instruction.effect() {
             Effect::Load => !["volatile", "relaxed", "acquire"].iter().any(|strong| instruction.opcode.has(strong)),
@@ -76,7 +74,9 @@ impl<'a> Runner<'_, 'a> {
             }
         };
         let is_memory_still = turn.instructions.iter().all(|(_, instruction)| is_quiet(instruction));
-        let has_changed = |(symbol, before): &(&SymbolId, &Vec<Lanes>)| self.values(**symbol) != **before;
+        let has_changed = |(symbol, before): &(&SymbolId, &Vec<Lanes>)| {
+            self.values(**symbol).iter().zip(*before).any(|(now, before)| now[lane] != before[lane])
+        };
         let mut varying: FxHashSet<SymbolId> =
             turn.before.iter().filter(has_changed).map(|(symbol, _)| *symbol).collect();
         for _ in 0..MAX_ROUNDS {
@@ -87,7 +87,7 @@ impl<'a> Runner<'_, 'a> {
                 match instruction.effect() {
                     // A guarded call or collective may start to run in a later turn.
                     Effect::Branch | Effect::Exit | Effect::Call | Effect::Barrier if reads_varying => return false,
-                    Effect::Pure if !reads_varying || self.never_equal(turn, statement, instruction) => {}
+                    Effect::Pure if !reads_varying || self.never_equal(turn, lane, statement, instruction) => {}
                     Effect::Load if is_memory_still && !reads_varying => {}
                     _ => varying.extend(references.iter().filter(|found| found.writes()).map(|found| found.symbol())),
                 }
@@ -100,17 +100,17 @@ impl<'a> Runner<'_, 'a> {
     }
 
     /// Whether this compares a counter with a bound that its stride always steps over.
-    fn never_equal(&self, turn: &Turn, statement: usize, test: &Instruction) -> bool {
+    fn never_equal(&self, turn: &Turn, lane: usize, statement: usize, test: &Instruction) -> bool {
         let (symbols, opcode) = (self.machine.job.program.symbols, &test.opcode);
         let is_equality = opcode.name() == "setp" && (opcode.has("eq") || opcode.has("ne")) && test.guard.is_none();
         let (true, [_, a, b]) = (is_equality && opcode.ty().is_some_and(|ty| !ty.is_float()), &test.operands[..])
         else {
             return false;
         };
-        // The values of an operand, and how many of their low bits the loop leaves as they are.
+        // The value of an operand, and how many of its low bits the loop leaves as they are.
         let steady = |operand: &Operand| {
             if let Some(value) = operand.integer() {
-                return Some(([value as u64; 32], 64));
+                return Some((value as u64, 64));
             }
             let symbol = symbols.lookup(statement, operand.name()?)?;
             let writes =
@@ -124,11 +124,11 @@ impl<'a> Runner<'_, 'a> {
                 _ => 0,
             };
             let bits = turn.instructions.iter().filter(|(at, _)| writes(*at)).map(stride).min().unwrap_or(64);
-            Some((*self.values(symbol).first()?, bits))
+            Some((self.values(symbol).first()?[lane], bits))
         };
         steady(a).zip(steady(b)).is_some_and(|((a, a_bits), (b, b_bits))| {
             let fixed = low_bits(a_bits.min(b_bits).min(opcode.ty().map_or(0, |ty| ty.bits())));
-            lanes(self.path.mask).all(|lane| (a[lane] ^ b[lane]) & fixed != 0)
+            (a ^ b) & fixed != 0
         })
     }
 }
