@@ -98,7 +98,7 @@ impl Inliner<'_> {
         let (module, symbols) = (self.module, self.module.symbols());
         let variable = actual.name().and_then(|name| symbols.lookup(call, name)).filter(|&symbol| symbols[symbol].space() == Some(Space::Param));
         let sides = variable.into_iter().chain(formal.filter(|&formal| symbols[formal].space() == Some(Space::Param))).collect_vec();
-        let accesses = sides.iter().flat_map(|side| &self.users[side]).copied().filter(|&at| at != call && module[at].effect() != Some(Effect::Exit)).collect_vec();
+        let accesses = sides.iter().filter_map(|side| self.users.get(side)).flatten().copied().filter(|&at| at != call && module[at].effect() != Some(Effect::Exit)).collect_vec();
         if accesses.iter().any(|&at| module[at].effect() == Some(Effect::Call)) || variable.is_some_and(|variable| module[symbols[variable].declared_at].header().is_some()) {
             return None;
         }
