@@ -13,6 +13,7 @@ pub mod oracle;
 pub mod passes;
 pub mod process;
 pub mod ptx;
+pub mod report;
 pub mod save;
 mod search;
 pub mod toolchain;

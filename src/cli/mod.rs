@@ -7,6 +7,7 @@ mod init;
 mod passes;
 mod progress;
 mod reduce;
+mod report;
 mod run;
 mod summary;
 mod symptoms;
@@ -62,6 +63,8 @@ enum Command {
     Init(init::Arguments),
     /// Record a launch of a CUDA program as kernel.ptx and launch.toml
     Capture(capture::Arguments),
+    /// Package a reproducer for a bug report
+    Report(Box<report::Arguments>),
     /// List the passes
     Passes,
     /// Print a file with one pass's edits applied; no predicate is asked
@@ -93,6 +96,7 @@ fn dispatch(arguments: Arguments, cancel: &Cancel) -> Result<u8> {
         Some(Command::Run(arguments)) => run::run(arguments, cancel)?,
         Some(Command::Init(arguments)) => init::run(arguments)?,
         Some(Command::Capture(arguments)) => capture::run(arguments, cancel)?,
+        Some(Command::Report(arguments)) => report::run(*arguments, cancel)?,
         Some(Command::Passes) => passes::list()?,
         Some(Command::Apply(arguments)) => passes::apply(arguments)?,
         Some(Command::Toolchain(command)) => toolchain::run(command, cancel)?,

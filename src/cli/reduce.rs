@@ -17,7 +17,9 @@ use ptx_reduce::{
     save::{self, Destination, Job},
 };
 
-use super::{events, note, print, progress::Progress, summary::Summary, symptoms::SymptomArguments};
+use super::{
+    events, note, print, progress::Progress, report::BundleArguments, summary::Summary, symptoms::SymptomArguments,
+};
 
 /// How many other failures are saved beside the result.
 const MOST_SAVED_ASIDE: usize = 8;
@@ -54,10 +56,15 @@ pub struct Arguments {
     /// Keep each accepted step beside the result
     #[arg(long, help_heading = "Output", hide_short_help = true)]
     save_temps: bool,
+    /// Also write a bug report: a reproducer, the versions that have the bug, workarounds and evidence
+    #[arg(long, value_name = "DIR", help_heading = "Output")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     symptoms: SymptomArguments,
     #[command(flatten)]
     search: SearchArguments,
+    #[command(flatten)]
+    bundle: BundleArguments,
     /// The same as the `passes` command
     #[arg(long, hide = true)]
     list_passes: bool,
@@ -169,6 +176,7 @@ pub fn run(mut arguments: Arguments, cancel: &Cancel) -> Result<u8> {
     let started = Instant::now();
     let (file, strategy) = (arguments.take_file()?, arguments.search.strategy()?);
     let launch = arguments.symptoms.load_launch()?;
+    arguments.bundle.check(arguments.report.as_deref(), &arguments.symptoms)?;
     if launch.is_some() && arguments.symptoms.uses_gpu() {
         Gpu::warm_up();
     }
@@ -266,6 +274,9 @@ pub fn run(mut arguments: Arguments, cancel: &Cancel) -> Result<u8> {
         note(summary.text(arguments.stats));
     } else {
         print(summary.text(arguments.stats) + "\n")?;
+    }
+    if let (Some(folder), StopReason::Finished | StopReason::TimeLimit) = (&arguments.report, &outcome.stop_reason) {
+        arguments.bundle.write_outcome(folder, &bug, &outcome, instructions_before, cancel)?;
     }
     match outcome.stop_reason {
         StopReason::Finished => destination.finish().map(|()| 0),

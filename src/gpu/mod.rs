@@ -17,6 +17,7 @@ mod worker;
 use std::{thread, time::Duration};
 
 pub use compile::{Library, compile};
+pub(crate) use options::Options;
 use parking_lot::Mutex;
 use pool::Pool;
 pub use sanitize::{SANITIZER_TOOLS, sanitize};

@@ -90,6 +90,29 @@ pub fn compare(
     (difference.count > 0 || printed_differs).then_some(difference)
 }
 
+/// The bytes of a buffer that [`compare`] lets differ from the expected ones, each inexact value with its allowed
+/// error, for a program that repeats the comparison.
+pub(crate) fn allowances(
+    launch: &Launch,
+    expected: &Outputs,
+    certainty: Option<&Certainty>,
+    index: usize,
+) -> Vec<Doubt> {
+    let (buffer, bytes) = (&launch.buffers[index], &expected.buffers[index][..]);
+    let pair = Pair::new(buffer, bytes, bytes, None, launch.tolerance);
+    let inexact = |ty: Type, offset, bound| {
+        let size = pair.floats(ty, offset).map_or(0.0, |(value, _)| value.abs());
+        Doubt { offset, bytes: ty.bytes(), inexact: Some((ty, pair.allowed_error(ty, size, bound))) }
+    };
+    let resolved = |doubt: &Doubt| doubt.inexact.map_or(*doubt, |(ty, bound)| inexact(ty, doubt.offset, Some(bound)));
+    let values = match certainty {
+        Some(certainty) => certainty.doubts.get(index).into_iter().flatten().map(resolved).collect(),
+        None if float(buffer.element, 0).is_none() => Vec::new(),
+        None => (0..bytes.len()).step_by(buffer.element.bytes()).map(|at| inexact(buffer.element, at, None)).collect(),
+    };
+    pair.pointers.iter().map(|&offset| Doubt { offset, bytes: 8, inexact: None }).chain(values).collect()
+}
+
 impl Printed {
     fn agrees(self, expected: &str, actual: &str) -> bool {
         match self {
@@ -192,11 +215,14 @@ impl<'a> Pair<'a> {
         if !error.is_finite() {
             return Judgement::TooFar(1.0);
         }
-        let allowed = match (self.tolerance, bound) {
+        if error <= self.allowed_error(ty, size, bound) { Judgement::Allowed } else { Judgement::TooFar(error / size) }
+    }
+
+    fn allowed_error(&self, ty: Type, size: f64, bound: Option<f64>) -> f64 {
+        match (self.tolerance, bound) {
             (None, Some(bound)) => bound,
             (tolerance, _) => tolerance.unwrap_or(default_tolerance(ty)) * size.max(self.typical),
-        };
-        if error <= allowed { Judgement::Allowed } else { Judgement::TooFar(error / size) }
+        }
     }
 }
 
@@ -221,7 +247,7 @@ fn number(ty: Type, bytes: &[u8]) -> Option<f64> {
     float(ty, bits(bytes))
 }
 
-fn float(ty: Type, bits: u64) -> Option<f64> {
+pub(crate) fn float(ty: Type, bits: u64) -> Option<f64> {
     match ty {
         Type::F16 => Some(f16::from_bits(bits as u16).into()),
         Type::Bf16 => Some(bf16::from_bits(bits as u16).into()),

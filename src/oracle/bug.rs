@@ -122,7 +122,13 @@ impl Symptoms {
         let control = named_control
             .filter(|build| !is_run || build.compiler != Compiler::Bundled)
             .map(|build| alike(build).targeting(case.module(), gpu.as_deref()));
-        let builds = Builds { suspect, control, rewrite: self.rewrite.clone(), verbose: !self.resources.is_empty() };
+        let builds = Builds {
+            suspect,
+            control,
+            rewrite: self.rewrite.clone(),
+            verbose: !self.resources.is_empty(),
+            is_stand_in: false,
+        };
         let case = case
             .clone()
             .with_flags(if case.flags().is_empty() { &builds.suspect.flags } else { case.flags() }.to_vec());
@@ -260,19 +266,37 @@ impl Bug {
     pub fn misbehaviour(&self) -> Option<&Misbehaviour> {
         self.misbehaviour.as_ref()
     }
+
+    /// Judges a case once, with another build and its flags in the suspect's place.
+    pub fn judge_with(&self, suspect: &Build, case: &Case, cancel: &Cancel) -> Result<Verdict> {
+        let is_stand_in = suspect.compiler != self.builds.suspect.compiler;
+        let builds = Builds { suspect: suspect.clone(), is_stand_in, ..self.builds.clone() };
+        // As its own base, the case is neither a first check nor an edit that a guard must compare with another.
+        let own = Finding { case: case.clone().with_flags(suspect.flags.clone()), observation: Observation::default() };
+        self.verdict(&Trial::new(&own.case, Some(&own), &builds, self.timeout, cancel))
+    }
+
+    /// The text that the suspect is given for a case, which differs from the case's where there is a rewrite.
+    pub(crate) fn suspect_text(&self, case: &Case, cancel: &Cancel) -> Result<Vec<u8>> {
+        let trial = Trial::new(case, None, &self.builds, self.timeout, cancel);
+        trial.suspect_text().map(<[u8]>::to_vec).map_err(Halt::on_input)
+    }
+
+    /// The limit for one test.
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    fn verdict(&self, trial: &Trial) -> Result<Verdict> {
+        let and = |seen: Observation, check| Check::judge(check, trial).map(|more| seen.and(more));
+        let observed = self.checks.iter().map(AsRef::as_ref).try_fold(Observation::default(), and);
+        observed.map_or_else(Halt::into_verdict, |observation| Ok(Verdict::Interesting(observation)))
+    }
 }
 
 impl Oracle for Bug {
     fn judge(&self, candidate: &Case, base: Option<&Finding>, cancel: &Cancel) -> Result<Verdict> {
-        let trial = Trial::new(candidate, base.or(Some(&self.input)), &self.builds, self.timeout, cancel);
-        match self
-            .checks
-            .iter()
-            .try_fold(Observation::default(), |seen, check| Judged::Ok(seen.and(check.judge(&trial)?)))
-        {
-            Ok(observation) => Ok(Verdict::Interesting(observation)),
-            Err(halt) => halt.into_verdict(),
-        }
+        self.verdict(&Trial::new(candidate, base.or(Some(&self.input)), &self.builds, self.timeout, cancel))
     }
 
     fn already_seen(&self, case: &Case) -> Option<(Observation, Rate)> {

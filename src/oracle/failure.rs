@@ -9,7 +9,7 @@ use super::{
     trial::{Check, Halt, Judged, Trial},
 };
 use crate::{
-    Error,
+    Case, Error,
     process::{CrashSite, End, Finished, Limits},
 };
 
@@ -67,6 +67,16 @@ impl Failure {
         // A shell that wraps the compiler reports a signal as a status of 128 and its number.
         matches!(self, Failure::Error(status, text)
             if !(129..160).contains(status) && !["internal", "assert", "c7907"].iter().any(|sign| text.to_lowercase().contains(sign)))
+    }
+
+    /// The CPU time after which compiling a candidate counts as a hang.
+    pub(crate) fn hang_after(case: &Case) -> Duration {
+        Duration::from_secs(2) + Duration::from_millis(3) * case.module().statements().len() as u32
+    }
+
+    /// The bytes above which compiling a candidate counts as runaway memory.
+    pub(crate) fn runaway_above(case: &Case) -> u64 {
+        (128 << 20) + ((case.module().statements().len() as u64) << 16)
     }
 
     /// Whether two failures of one compiler may be the same bug.
@@ -157,13 +167,11 @@ fn ordinary_advice(trial: &Trial, finished: &Finished) -> String {
 impl Check for SameFailure {
     fn judge(&self, trial: &Trial) -> Judged {
         // Candidates need only be far past what their size explains, which is seen much sooner than the input's limit.
-        let statements = trial.case.module().statements().len();
-        let mut limits = Limits { locate_crash: matches!(self.failure, Failure::Signal(_, Some(_))), ..trial.limits() };
+        let locate_crash = matches!(self.failure, Failure::Signal(_, Some(_))) && !trial.builds.is_stand_in;
+        let mut limits = Limits { locate_crash, ..trial.limits() };
         match self.failure {
-            Failure::Hang if !self.has_own_timeout => {
-                limits.cpu_time = Some(Duration::from_secs(2) + Duration::from_millis(3) * statements as u32)
-            }
-            Failure::Memory => limits.memory = Some((128 << 20) + ((statements as u64) << 16)),
+            Failure::Hang if !self.has_own_timeout => limits.cpu_time = Some(Failure::hang_after(trial.case)),
+            Failure::Memory => limits.memory = Some(Failure::runaway_above(trial.case)),
             _ => {}
         }
         let compiled = trial.suspect(limits)?;

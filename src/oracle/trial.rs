@@ -61,6 +61,8 @@ pub(super) struct Builds {
     pub rewrite: Option<String>,
     /// Whether ptxas is to print its resource figures.
     pub verbose: bool,
+    /// The suspect is not the one that the bug was found with, so a crash may lie at another address.
+    pub is_stand_in: bool,
 }
 
 pub(super) struct Trial<'a> {

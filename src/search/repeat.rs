@@ -29,7 +29,7 @@ impl Rate {
     }
 
     /// How many tries find a symptom of this rate. A rate from few runs is taken with caution.
-    pub(super) fn tries(self) -> usize {
+    pub(crate) fn tries(self) -> usize {
         let rate = (self.shown.max(1) as f64 / (self.runs + 1) as f64).min(0.7);
         ((MISSED.ln() / (1.0 - rate).ln()).ceil() as usize).min(MOST_TRIES)
     }

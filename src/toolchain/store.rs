@@ -42,7 +42,7 @@ impl Tool {
         if self == Tool::NvJitLink { format!("libnvJitLink.so.{major}") } else { self.to_string() }
     }
 
-    fn wheel(self, major: u32) -> String {
+    pub(super) fn wheel(self, major: u32) -> String {
         let name = match self {
             Tool::Ptxas => "nvidia-cuda-nvcc",
             Tool::Nvdisasm => "nvidia-cuda-nvdisasm",
@@ -75,12 +75,12 @@ impl Installed {
 }
 
 /// The parts of a version such as `13.0` or `13.0.88`.
-pub(super) fn numbers(version: &str) -> Option<Vec<u32>> {
+pub(crate) fn numbers(version: &str) -> Option<Vec<u32>> {
     let parts: Vec<u32> = version.split('.').map(|part| part.parse().ok()).collect::<Option<_>>()?;
     (parts.len() >= 2).then_some(parts)
 }
 
-fn run(program: &Path, arguments: &[&str], timeout: Option<Duration>, cancel: &Cancel) -> Result<Finished> {
+pub(super) fn run(program: &Path, arguments: &[&str], timeout: Option<Duration>, cancel: &Cancel) -> Result<Finished> {
     let prepare = || {
         let mut command = Command::new(program);
         command.args(arguments).stdin(Stdio::null());
@@ -166,12 +166,8 @@ fn fetch(tool: Tool, version: &[u32], folder: &Path, cancel: &Cancel) -> Result<
     let clear =
         || if staging.exists() { fs::remove_dir_all(&staging).map_err(Error::writing(&staging)) } else { Ok(()) };
     clear()?;
-    let requirement = format!(
-        "{}=={}{}",
-        tool.wheel(version[0]),
-        version.iter().join("."),
-        if version.len() < 3 { ".*" } else { "" }
-    );
+    // The star also admits a wheel that was published again, as `13.5.79.post1`.
+    let requirement = format!("{}=={}.*", tool.wheel(version[0]), version.iter().join("."));
     let target = staging.to_string_lossy();
     let arguments = [
         "-m",
@@ -197,8 +193,9 @@ fn fetch(tool: Tool, version: &[u32], folder: &Path, cancel: &Cancel) -> Result<
     let name = tool.file_name(version[0]);
     let files: Vec<PathBuf> =
         walkdir::WalkDir::new(&staging).into_iter().flatten().map(walkdir::DirEntry::into_path).collect();
-    let exact =
-        files.iter().find_map(|path| path.file_name()?.to_str()?.strip_suffix(".dist-info")?.rsplit('-').next());
+    let exact = files.iter().find_map(|path| {
+        path.file_name()?.to_str()?.strip_suffix(".dist-info")?.rsplit('-').next()?.split(".post").next()
+    });
     if let (Some(exact), Some(file)) = (exact, files.iter().find(|path| path.ends_with(&name) && path.is_file())) {
         let home = folder.join(exact);
         fs::create_dir_all(&home).and_then(|()| fs::rename(file, home.join(name))).map_err(Error::writing(&home))?;

@@ -1,0 +1,258 @@
+//! `repro.sh`: the symptoms as a shell script that stands alone, and its trial in a fresh folder.
+
+use std::{
+    ffi::OsString,
+    fs,
+    path::Path,
+    process::{Command, Stdio},
+    time::Duration,
+};
+
+use askama::Template;
+use itertools::Itertools;
+
+use super::{folder::Files, privacy::compiler_name, probe::Probe, render};
+use crate::{
+    Error, Result, Symptoms,
+    gpu::Options,
+    oracle::{Bound, Failure, Resource, Script},
+    process::{self, End, Limits},
+    toolchain::{self, Build, Compiler, Tool},
+};
+
+/// Besides the tests themselves, the script may have a program to build.
+const BUILD_TIME: Duration = Duration::from_secs(300);
+
+#[derive(Template)]
+#[template(path = "repro.sh", escape = "none")]
+struct Repro<'a> {
+    symptoms: &'a Symptoms,
+    failure: Option<&'a Failure>,
+    files: &'a Files,
+    suspect: Build,
+    control: Option<&'a Build>,
+    is_run: bool,
+    /// Whether there is a real compile to look at.
+    compiles: bool,
+    /// Whether a bound mentions the control's figure.
+    is_relative: bool,
+    /// A command that stops a compile which would not end.
+    limit: Option<String>,
+    tries: usize,
+    /// The name under which a test finds the PTX, and its shell command.
+    test: Option<(String, String)>,
+}
+
+/// One word of shell text.
+fn quote(text: impl AsRef<str>) -> String {
+    let text = text.as_ref();
+    let is_plain =
+        !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_=./".contains(letter));
+    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// The words of a masked message that every case of the bug shares.
+fn fixed_parts(message: &str) -> impl Iterator<Item = String> {
+    message.split('_').map(str::trim).filter(|part| part.len() > 2 && super::privacy::scrub(part) == *part).map(quote)
+}
+
+fn unit(resource: &Resource) -> &'static str {
+    Resource::FIGURES.iter().find(|(name, _)| *name == resource.name).map_or("", |(_, words)| words)
+}
+
+/// The command with which a build makes a cubin. `role` is `suspect` or `control`.
+fn compile_command(build: &Build, role: &str, [ptxas, source, cubin]: [&str; 3]) -> String {
+    let words = |words: Vec<String>| words.iter().map(|word| quote(word) + " ").join("");
+    match build.compiler {
+        Compiler::Ptxas(_) | Compiler::Bundled => format!("{ptxas} {}{source} -o {cubin}", words(build.arguments())),
+        Compiler::Jit | Compiler::JitLink => format!("./repro --{role} {source} {cubin}"),
+        Compiler::NvJitLink(_) => {
+            let options = Options::for_nvjitlink(&build.flags, build.architecture.as_deref().unwrap_or_default());
+            format!("./nvjitlink {source} {cubin} {}", words(options.unwrap_or_default())).trim_end().to_owned()
+        }
+    }
+}
+
+impl Repro<'_> {
+    fn command(&self, build: &Build, role: &str) -> String {
+        let mut build = build.clone();
+        build.flags.extend((!self.symptoms.resources.is_empty()).then(|| "-v".to_owned()));
+        let ptxas = if role == "control" { r#""$CONTROL_PTXAS""# } else { r#""$PTXAS""# };
+        compile_command(&build, role, [ptxas, "input.ptx", &format!("{role}.cubin")])
+    }
+
+    fn control_has_own_ptxas(&self) -> bool {
+        self.control.is_some_and(|control| is_ptxas(control) && control.compiler != self.suspect.compiler)
+    }
+
+    /// The harness's arguments for running what a build made.
+    fn image(&self, build: &Build, role: &str) -> String {
+        if build.compiler == Compiler::Jit { format!("--{role} input.ptx") } else { format!("{role}.cubin") }
+    }
+
+    /// A bound as an expression for awk, where `control` is a command that prints the control's figure.
+    fn bound(&self, bound: &Bound, control: &str) -> String {
+        if bound.is_relative() {
+            format!("{} * $({control}) + {}", bound.factor, bound.offset)
+        } else {
+            bound.offset.to_string()
+        }
+    }
+}
+
+fn is_ptxas(build: &Build) -> bool {
+    matches!(build.compiler, Compiler::Ptxas(_))
+}
+
+fn is_bundled(build: &Build) -> bool {
+    build.compiler == Compiler::Bundled
+}
+
+/// The input's name, if a test spells it out and so needs it.
+pub fn candidate_name(script: &Script) -> Option<String> {
+    use bstr::ByteSlice;
+    let name = script.file_name.to_str()?;
+    let text = script.executable().map_or(Some(script.command().into()), |path| fs::read(path).ok())?;
+    text.contains_str(name).then(|| name.to_owned())
+}
+
+fn limit(probe: &Probe) -> Option<String> {
+    let (symptoms, case) = (probe.bug.symptoms(), probe.case());
+    let absolute = |bound: Option<Bound>| bound.filter(|bound| !bound.is_relative()).map(|bound| bound.offset);
+    let cpu = |seconds: f64| format!("ulimit -t {}", seconds.ceil());
+    // The limit is on address space, of which a compiler holds more than it uses.
+    let memory = |bytes: f64| format!("ulimit -v {}", (bytes as u64 >> 10) + (256 << 10));
+    let is_library = !is_ptxas(&probe.suspect());
+    let stops_early = symptoms.message.is_none()
+        && symptoms.sass.is_none()
+        && symptoms.resources.is_empty()
+        && case.launch().is_none();
+    match (probe.bug.failure(), absolute(symptoms.slower_than), absolute(symptoms.memory_over)) {
+        (Some(Failure::Hang), ..) => Some(format!(
+            "set -- timeout {} \"$@\"",
+            symptoms.timeout.unwrap_or(Failure::hang_after(case)).as_secs_f64()
+        )),
+        // The driver reserves far more than any such limit.
+        (Some(Failure::Memory), ..) if is_library => Some("set -- timeout 10 \"$@\"".into()),
+        (Some(Failure::Memory), ..) => Some(memory(Failure::runaway_above(case) as f64)),
+        (_, Some(seconds), None) if stops_early => Some(cpu(seconds * 1.1 + 1.0)),
+        (_, None, Some(bytes)) if stops_early && !is_library => Some(memory(bytes * 2.0)),
+        _ => None,
+    }
+}
+
+pub fn add(probe: &Probe, files: &mut Files) -> Result<()> {
+    let symptoms = probe.bug.symptoms();
+    if let Some(path) = symptoms.script.as_ref().and_then(Script::executable) {
+        files.add("test", fs::read(path).map_err(Error::reading(path))?);
+    }
+    let test = |script: &Script| {
+        let name = candidate_name(script).unwrap_or("input.ptx".into());
+        // The candidate's path is plain, so it can stand inside any quotes.
+        let command =
+            script.executable().map_or(script.command().replace("@@", "../input.ptx"), |_| r#"../test "$1""#.into());
+        (name, command)
+    };
+    let bounds = symptoms
+        .resources
+        .iter()
+        .map(|resource| resource.bound)
+        .chain(symptoms.slower_than)
+        .chain(symptoms.memory_over);
+    let repro = Repro {
+        symptoms,
+        failure: probe.bug.failure(),
+        files,
+        suspect: probe.suspect(),
+        control: probe.bug.control(),
+        is_run: probe.bug.misbehaviour().is_some(),
+        compiles: probe.has_real_suspect() || probe.bug.misbehaviour().is_some(),
+        is_relative: bounds.into_iter().any(Bound::is_relative),
+        limit: limit(probe),
+        tries: probe.tries(),
+        test: symptoms.script.as_ref().map(test),
+    };
+    let text = render(&repro)?;
+    files.add("repro.sh", text);
+    Ok(())
+}
+
+/// The commands that show the bug by hand.
+pub fn commands(probe: &Probe, files: &Files) -> Vec<String> {
+    let (symptoms, mut suspect) = (probe.bug.symptoms(), probe.suspect());
+    let source = if symptoms.rewrite.is_some() { "rewritten.ptx" } else { "input.ptx" };
+    let mut lines =
+        Vec::from_iter(symptoms.rewrite.iter().map(|command| format!("sh -c {} <input.ptx >{source}", quote(command))));
+    suspect.flags.extend((!symptoms.resources.is_empty()).then(|| "-v".to_owned()));
+    if probe.has_real_suspect() {
+        let is_run = probe.bug.misbehaviour().is_some();
+        let sanitizer =
+            symptoms.sanitizer.as_ref().map_or(String::new(), |it| format!("compute-sanitizer --tool {} ", it.tool));
+        lines.extend(files.has("repro.cpp").then(|| "nvcc repro.cpp -o repro -lcuda".into()));
+        lines.extend(files.has("nvjitlink.cpp").then(|| "c++ nvjitlink.cpp -o nvjitlink -ldl".into()));
+        if is_run && suspect.compiler == Compiler::Jit {
+            lines.push(format!("{sanitizer}./repro --suspect {source}"));
+        } else {
+            lines.push(compile_command(&suspect, "suspect", ["ptxas", source, "bad.cubin"]));
+            lines.extend(is_run.then(|| format!("{sanitizer}./repro bad.cubin")));
+        }
+        lines.extend(symptoms.sass.is_some().then(|| "nvdisasm --print-code bad.cubin".into()));
+    } else if probe.case().launch().is_some() {
+        lines.push(format!("ptx-reduce run {source} --launch launch.toml --save outputs"));
+    }
+    lines.extend(
+        symptoms
+            .script
+            .iter()
+            .map(|script| script.executable().map_or(script.command(), |_| "./test input.ptx").to_owned()),
+    );
+    lines
+}
+
+/// Runs the script as its reader will. Says why, if it does not find the bug with the suspect alone.
+pub fn try_out(probe: &Probe, files: &Files, program: Option<&Path>) -> Result<Option<String>> {
+    let (bundle, elsewhere) = (process::scratch_folder()?, process::scratch_folder()?);
+    files.write(&bundle.path().join("bundle"))?;
+    let mut variables: Vec<(&str, OsString)> = Vec::from_iter(program.map(|path| ("PTX_REDUCE", path.into())));
+    for (name, build) in [("CONTROL_PTXAS", probe.bug.control()), ("PTXAS", Some(&probe.suspect()))] {
+        variables.extend(build.and_then(|build| match &build.compiler {
+            Compiler::Ptxas(ptxas) => Some((name, ptxas.path.clone().into())),
+            Compiler::NvJitLink(library) => Some(("NVJITLINK", library.path.clone().into())),
+            _ => None,
+        }));
+    }
+    if probe.bug.symptoms().sass.is_some() {
+        variables.push(("NVDISASM", toolchain::locate(Tool::Nvdisasm, None, &|_| {}, &probe.cancel)?.path.into()));
+    }
+    let toolkits = toolchain::toolkits().map(|root| root.join("bin"));
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    variables.extend(std::env::join_paths(std::env::split_paths(&path).chain(toolkits)).map(|path| ("PATH", path)));
+
+    let run = |arguments: &[&str]| {
+        let prepare = || {
+            let mut command = Command::new("/bin/sh");
+            command.arg(bundle.path().join("bundle/repro.sh")).args(arguments).envs(variables.iter().cloned());
+            command.env("TMPDIR", elsewhere.path()).current_dir(elsewhere.path()).stdin(Stdio::null());
+            Ok(command)
+        };
+        let timeout = probe.bug.timeout().saturating_mul(2 * probe.tries() as u32).saturating_add(BUILD_TIME);
+        process::run(prepare, Limits { timeout: Some(timeout), ..Limits::default() }, &probe.cancel)
+    };
+    // A flaky symptom may escape one run of the script.
+    let mut finished = run(&[])?;
+    if probe.rate.is_flaky() && finished.end.is_success() {
+        finished = run(&[])?;
+    }
+    let said = finished.output.lines().tail(10).map(|line| format!("\n  {line}")).join("");
+    let suspect = compiler_name(&probe.suspect().compiler);
+    Ok((finished.end != End::Exited(1))
+        .then(|| format!("in a fresh folder, with {suspect}, repro.sh ended with {} and not 1:{said}", finished.end)))
+}
+
+#[test]
+fn the_shell_reads_a_quoted_word_back() {
+    for word in ["", "-O3", "a b", "it's", "$(exit 1)", "`x`\n\\", "*", "~", "#"] {
+        let output = Command::new("/bin/sh").arg("-c").arg(format!("printf '%s|' {}", quote(word))).output().unwrap();
+        assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("{word}|"));
+    }
+}
