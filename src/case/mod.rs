@@ -2,6 +2,7 @@
 
 mod edit;
 mod mend;
+mod shape;
 mod size;
 mod sweep;
 
@@ -12,6 +13,7 @@ use std::{
 
 pub use edit::Edit;
 use rustc_hash::FxHashSet;
+pub use shape::Shape;
 pub use size::Size;
 pub use sweep::Sweep;
 pub(crate) use sweep::{dead_code, unused_names};

@@ -1,6 +1,6 @@
 //! `--events`: one JSON object a line, for programs in other languages.
 
-use ptx_reduce::Event;
+use ptx_reduce::{Event, batch::Entry};
 use serde_json::{Value, json};
 
 pub fn line(event: Event) -> String {
@@ -21,4 +21,19 @@ pub fn line(event: Event) -> String {
 pub fn closing_line(mut summary: Value) -> String {
     summary["event"] = "done".into();
     format!("{summary}\n")
+}
+
+pub fn finding_line(entry: &Entry) -> String {
+    let object = match &entry.outcome {
+        Ok(reduced) => json!({
+            "event": "reduced",
+            "finding": entry.name,
+            "result": entry.result().to_string_lossy(),
+            "symptom": reduced.symptom,
+            "fingerprint": reduced.fingerprint,
+            "instructions": reduced.instructions_after,
+        }),
+        Err(reason) => json!({ "event": "failed", "finding": entry.name, "reason": reason }),
+    };
+    format!("{object}\n")
 }

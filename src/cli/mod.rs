@@ -1,5 +1,6 @@
 //! The command line. It uses only the library's public API, and is the only code that prints.
 
+mod batch;
 mod capture;
 mod check;
 mod events;
@@ -55,6 +56,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Reduce many findings, and group the duplicates
+    Batch(Box<batch::Arguments>),
     /// Parse and verify files, and print their counts
     Check(check::Arguments),
     /// Run a kernel once
@@ -92,6 +95,7 @@ fn dispatch(arguments: Arguments, cancel: &Cancel) -> Result<u8> {
     let mut text = Vec::new();
     match arguments.command {
         None => return reduce::run(arguments.reduce, cancel),
+        Some(Command::Batch(arguments)) => return batch::run(*arguments, cancel),
         Some(Command::Check(arguments)) => return check::run(arguments, cancel),
         Some(Command::Run(arguments)) => run::run(arguments, cancel)?,
         Some(Command::Init(arguments)) => init::run(arguments)?,

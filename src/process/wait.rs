@@ -15,7 +15,7 @@ use procfs::process::{MMapPath, Process};
 use super::End;
 
 /// The instruction at which a process crashed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct CrashSite {
     pub file: PathBuf,
     pub offset: u64,

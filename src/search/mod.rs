@@ -8,6 +8,7 @@ mod repeat;
 mod strategy;
 
 pub use event::{Event, PassStatistics, Statistics};
+pub(crate) use reducer::unwound;
 pub use reducer::{Outcome, Reducer, StopReason};
 pub use repeat::Rate;
 pub use strategy::Strategy;

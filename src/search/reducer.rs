@@ -55,11 +55,11 @@ pub enum StopReason {
 }
 
 impl Outcome {
-    /// A hash of the symptom and the result's text. Findings of one bug often share it.
+    /// A hash of the symptom and the result's [`Shape`](crate::Shape). Findings of one bug mostly share it.
     pub fn fingerprint(&self) -> String {
         let hash = blake3::Hasher::new()
             .update(self.observation.signature.as_bytes())
-            .update(&self.case.to_bytes())
+            .update(self.case.shape().to_string().as_bytes())
             .finalize();
         hash.to_hex()[..16].to_owned()
     }
