@@ -306,6 +306,7 @@ pub enum Asynchronous {
         barrier: Option<Address>,
     },
     Tensor(TensorCopy),
+    Products(Pipeline),
     Commit {
         bulk: bool,
     },
@@ -320,6 +321,14 @@ pub enum Asynchronous {
         operation: Mbarrier,
         target: Option<Slot>,
     },
+}
+
+/// What must surround a `wgmma.mma_async`.
+#[derive(Clone, Copy)]
+pub enum Pipeline {
+    Fence,
+    Commit,
+    Wait(usize),
 }
 
 /// `cp.async.bulk.tensor`. A load reports to an `mbarrier`, and a store has none.

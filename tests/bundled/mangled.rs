@@ -1,5 +1,10 @@
 //! Whatever is done to a kernel, a run ends with a verdict.
 
+#[path = "../conformance/form.rs"]
+mod form;
+#[path = "../conformance/values.rs"]
+mod values;
+
 use std::{collections::HashSet, env, mem::discriminant};
 
 use ptx_reduce::{
@@ -13,7 +18,7 @@ use regex::Regex;
 use crate::{fixtures, kernel};
 
 /// Drops words, and replaces them with others from the same text or with awkward ones.
-pub fn mangle(text: &str, random: &mut oorandom::Rand32) -> String {
+fn mangle(text: &str, random: &mut oorandom::Rand32) -> String {
     const AWKWARD: [&str; 16] = [
         "0",
         "-1",
@@ -73,4 +78,11 @@ fn mangled_fixtures_get_a_verdict() {
     let texts = [include_str!("fixtures/stopped.txt"), include_str!("fixtures/correct.txt")];
     let generated = (0..10).map(|seed| generate::kernel(seed, 150));
     survives(texts.into_iter().flat_map(fixtures).map(|(_, _, text)| kernel(text)).chain(generated));
+}
+
+#[test]
+fn mangled_instructions_get_a_verdict() {
+    let forms = form::all();
+    let sample = forms.iter().rev().enumerate().filter(|(index, _)| index % if *index < 120 { 4 } else { 60 } == 0);
+    survives(sample.map(|(_, form)| (Module::parse(form.kernel()), form.launch())));
 }

@@ -9,7 +9,7 @@ use ptx_reduce::{
 };
 use regex::{Captures, Regex};
 
-use crate::values;
+use super::values;
 
 /// Enough for every pair of edge values, and for half as many random ones.
 const SCALAR_THREADS: usize = 384;

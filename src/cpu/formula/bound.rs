@@ -4,7 +4,7 @@
 //! same result, as when a value is rounded to an integer, that result is exact again.
 
 use super::{Accuracy, FloatRule, Formula, Inputs, Shape};
-use crate::cpu::value::{Datum, Format, Kind, Shadow, power_of_two};
+use crate::cpu::value::{Datum, Format, Shadow, power_of_two};
 
 /// The shadow of a number within some distance of every correct result; `None` if that says nothing.
 #[inline]
@@ -43,12 +43,13 @@ impl Formula {
         let corners = || self.corners(format, rule.output, values, errors, result);
         let is_marked = |index: usize| inputs[index].shadow.0[0].is_number();
         let has_open_sign = |index: usize| reaches_zero(index) || numbers[index].is_nan() && is_marked(index);
+        let of_product = || numbers[0].abs() * errors[1] + (numbers[1].abs() + errors[1]) * errors[0];
         match rule.shape {
             Shape::Pole(index) | Shape::Approximate(Accuracy { pole: Some(index), .. }) if reaches_zero(index) => None,
             Shape::CopySign if has_open_sign(0) => None,
             Shape::Signed if has_open_sign(0) || has_open_sign(1) => None,
             Shape::Classify if reaches_zero(0) => None,
-            Shape::Sign if inputs[0].shadow.0[0].kind() == Kind::Product => Some(inputs[0].shadow),
+
             Shape::Compare if errors != [0.0; 3] => {
                 let margin = errors[0] + errors[1] + 2.0 * format.least_normal();
                 let is_close = (numbers[0] - numbers[1]).abs() <= margin;
@@ -61,8 +62,14 @@ impl Formula {
                 Some(if is_exact { Shadow::EXACT } else { Shadow::product(format) })
             }
             Shape::FusableProduct if format.decode(result).is_finite() => {
-                let error = numbers[0].abs() * errors[1] + (numbers[1].abs() + errors[1]) * errors[0];
+                let error = of_product();
                 if error == 0.0 { self.monotonic(rule, corners()?, result) } else { rounded(format, result, error) }
+            }
+            Shape::MultiplyAdd
+                if of_product() + errors[2] >= format.ulp(format.decode(result))
+                    && format.decode(result).is_finite() =>
+            {
+                rounded(format, result, of_product() + errors[2])
             }
             // Unrounded, a product that overflowed may be finite.
             Shape::FusableSum if (0..2).any(|index| is_marked(index) && numbers[index].is_infinite()) => None,

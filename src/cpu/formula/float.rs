@@ -167,13 +167,13 @@ pub fn formula(name: &str, format: Format, m: &Modifiers) -> Option<(Formula, us
         "sub" => rounded!(2, sum, |[a, b, _]| a - b, move |[a, b, _]| mode.fused(a, 1.0, -b)),
         "mul" => rounded!(2, product, |[a, b, _]| a * b, move |[a, b, _]| mode.times(a, b)),
         "fma" | "mad" => {
-            rounded!(3, Shape::Monotonic, |[a, b, c]| a.mul_add(b, c), move |[a, b, c]| mode.fused(a, b, c))
+            rounded!(3, Shape::MultiplyAdd, |[a, b, c]| a.mul_add(b, c), move |[a, b, c]| mode.fused(a, b, c))
         }
         "div" => rounded!(2, Shape::Pole(1), |[a, b, _]| a / b, move |[a, b, _]| mode.over(a, b)),
         "rcp" => rounded!(1, Shape::Pole(0), |[a, ..]| 1.0 / a, move |[a, ..]| mode.over(1.0, a)),
         "sqrt" => rounded!(1, Shape::Monotonic, |[a, ..]| a.sqrt(), move |[a, ..]| mode.root(a)),
-        "neg" => rounded!(1, Shape::Sign, |[a, ..]| -a, |[a, ..]| -a),
-        "abs" => rounded!(1, Shape::Sign, |[a, ..]| a.abs(), |[a, ..]| a.abs()),
+        "neg" => rounded!(1, Shape::Monotonic, |[a, ..]| -a, |[a, ..]| -a),
+        "abs" => rounded!(1, Shape::Monotonic, |[a, ..]| a.abs(), |[a, ..]| a.abs()),
         "min" | "max" => (extreme(mode, name == "max", m), 2),
         "copysign" => {
             let sign = format.sign();

@@ -218,7 +218,8 @@ fn quotient(int: Integer, remainder: bool) -> Formula {
         (a, b) if remainder => a % b,
         (a, b) => a / b,
     };
-    whole(int.bits, divide).unspecified_if(|[_, divisor, ..]| divisor == 0)
+    whole(int.bits, divide)
+        .unspecified_if(move |[a, b, ..]| b == 0 || int.is_signed() && [a, b] == [int.sign, low_bits(int.bits)])
 }
 
 fn extreme(int: Integer, greater: bool, relu: bool) -> Formula {

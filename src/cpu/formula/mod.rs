@@ -61,10 +61,11 @@ pub struct FloatRule {
 pub enum Shape {
     /// Its extremes are at the corners.
     Monotonic,
-    /// The same, away from zero in this input.
+    /// `a * b + c`, whose corners need not be tried if its error is sure to show.
+    MultiplyAdd,
+    /// Monotonic, away from zero in this input.
     Pole(usize),
-    /// It changes only a sign, so a product stays fusable.
-    Sign,
+
     CopySign,
     /// It jumps where either input changes sign.
     Signed,

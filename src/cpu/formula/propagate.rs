@@ -47,6 +47,19 @@ impl Formula {
 
     /// The shadow of one thread's result.
     pub fn shadow(&self, inputs: &[Datum], result: u64, statement: usize, origins: &mut Origins) -> Shadow {
+        let shadow = self.shadow_by_rule(inputs, result, statement, origins);
+        // ptxas drops what leaves a product as it is, such as a factor of 1, and then fuses it all the same.
+        let is_passed_on = |input: &&Datum| {
+            let (mark, (format, _)) = (input.shadow.0[0], input.shadow.0[0].number());
+            mark.kind() == Kind::Product
+                && self.bits == format.bits()
+                && (input.bits ^ result) & low_bits(format.mantissa()) == 0
+        };
+        if shadow.is_exact() { inputs.iter().find(is_passed_on).map_or(shadow, |input| input.shadow) } else { shadow }
+    }
+
+    #[inline]
+    fn shadow_by_rule(&self, inputs: &[Datum], result: u64, statement: usize, origins: &mut Origins) -> Shadow {
         let everything = low_bits(self.bits);
         let values: Inputs = std::array::from_fn(|index| inputs.get(index).map_or(0, |input| input.bits));
         let worst = || inputs.iter().map(|input| input.shadow.worst()).fold(Mark::EXACT, Mark::max);
@@ -82,6 +95,15 @@ impl Formula {
         }
     }
 
+    /// Whether a bitwise formula changes only those low bits of an address that are the same in every run.
+    #[inline]
+    pub fn keeps_address(&self, index: usize, of: Provenance, mut values: Inputs, result: u64) -> bool {
+        let kept = if of.narrow { 0xff_ffff >> SWIZZLE_BITS << SWIZZLE_BITS } else { of.unknown() };
+        let is_in_place = (result ^ values[index]) >> kept.trailing_zeros() == 0;
+        values[index] ^= kept;
+        is_in_place && self.one(values) == result ^ kept
+    }
+
     /// Finds what each unknown bit reaches by trying it both ways.
     fn bitwise(&self, data: &[Datum], values: Inputs, result: u64, spoil: impl FnOnce(u64) -> Shadow) -> Shadow {
         let change = |flips: Inputs| self.one(std::array::from_fn(|index| values[index] ^ flips[index])) ^ result;
@@ -94,11 +116,8 @@ impl Formula {
             subsets.fold(0, |all, subset| all | change(flips(subset)))
         };
         for (index, input) in data.iter().enumerate().filter(|(index, _)| doubtful == 1 << index) {
-            if let Some(of) = input.shadow.as_address() {
-                let kept = if of.narrow { 0xff_ffff >> SWIZZLE_BITS << SWIZZLE_BITS } else { of.unknown() };
-                if flip(index, kept) == kept && (result ^ input.bits) >> kept.trailing_zeros() == 0 {
-                    return input.shadow;
-                }
+            if input.shadow.as_address().is_some_and(|of| self.keeps_address(index, of, values, result)) {
+                return input.shadow;
             }
         }
         let mut shadow = spoil(reach(doubtful));

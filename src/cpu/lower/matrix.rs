@@ -3,7 +3,10 @@
 use super::{Lowered, Lowering, Refusal, invalid, supported};
 use crate::{
     cpu::{
-        code::{Action, Collective, Element, Factor, Fragment, Matrix, Meeting, Members, Product, Role, Slot, Source},
+        code::{
+            Action, Asynchronous, Collective, Element, Factor, Fragment, Matrix, Meeting, Members, Pipeline, Product,
+            Role, Slot, Source,
+        },
         value::Format,
     },
     ptx::{Operand, Type},
@@ -46,8 +49,15 @@ impl Lowering<'_, '_> {
         let m = &self.modifiers;
         m.ignore(|modifier| matches!(modifier, "sync" | "aligned"));
         let (matrix, sources, targets) = match self.name() {
-            "wgmma" if m.choose(&["fence", "commit_group", "wait_group"]).is_some() => return Ok(Action::Nothing),
             "wgmma" if m.take("mma_async") => self.warpgroup_product()?,
+            "wgmma" => {
+                let step = match supported(m.choose(&["fence", "commit_group", "wait_group"]))? {
+                    0 => Pipeline::Fence,
+                    1 => Pipeline::Commit,
+                    _ => Pipeline::Wait(supported(self.operand(0)?.integer())? as usize),
+                };
+                return Ok(Action::Asynchronous(Box::new(Asynchronous::Products(step))));
+            }
             "wmma" if !m.take("mma") => self.tile()?,
             "mma" | "wmma" => self.product()?,
             _ if m.take("m8n8") && self.ty()? == Type::B16 => self.rows()?,

@@ -14,6 +14,9 @@ const MAX_FRAME_BYTES: u64 = 1 << 20;
 
 /// The bits of a literal as a type.
 pub fn literal_bits(operand: &Operand, ty: Type) -> Option<u64> {
+    if let Operand::List(inside) = operand {
+        return literal_bits(inside.first().filter(|_| inside.len() == 1)?, ty);
+    }
     let as_float = |value: f64| Some(Format::of(ty).filter(|_| !ty.is_packed())?.encode(value, Rounding::Nearest));
     let bits = match (operand, ty) {
         (Operand::Integer(value), Type::Pred) => (*value != 0).into(),

@@ -55,6 +55,7 @@ impl<'a> Runner<'_, 'a> {
                 lanes(mask).try_for_each(|lane| self.copy_bulk(lane, &to, &from, sizes[lane] as usize, barrier))?
             }
             Asynchronous::Tensor(ref copy) => lanes(mask).try_for_each(|lane| self.copy_tensor(lane, copy))?,
+            Asynchronous::Products(step) => self.warp.products.advance(step),
             Asynchronous::Commit { bulk } => {
                 self.reserve(size_of::<Vec<()>>())?;
                 lanes(mask).for_each(|lane| self.warp.threads[lane].copies[usize::from(bulk)].commit())

@@ -15,7 +15,7 @@ use crate::{
     ptx::{Space, SymbolId},
 };
 
-const MAX_DEPTH: usize = 4096;
+const MAX_DEPTH: usize = 1024;
 /// CUDA's limit on a thread's local memory.
 const MAX_STACK_BYTES: usize = 512 << 10;
 /// A stack takes this many bytes here for each of its own.

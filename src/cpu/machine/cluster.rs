@@ -23,6 +23,8 @@ use crate::{
 
 /// No variable lies at local address 0.
 const STACK_START: usize = 16;
+/// What starting a warp costs.
+const START_STEPS: u64 = 8;
 
 pub enum Turn {
     Ended,
@@ -95,12 +97,13 @@ impl<'a> Cluster<'a> {
         self.own = Phase::default();
         self.arrived.clear();
         machine.last_progress = machine.steps;
-        machine.steps += (machine.memory.shared_end - SHARED_START) / 1024;
+        machine.steps += START_STEPS * u64::from(count) + (machine.memory.shared_end - SHARED_START) / 1024;
         for (index, warp) in (number * count..).zip(&mut self.warps) {
             let (block, threads) = (index / each, volume(job.geometry.block) as u32 - index % each * 32);
             (warp.number, warp.block, warp.live) = (index + 1, job.geometry.block_at(block), low_bits(threads) as Mask);
             warp.block_threads = (block * each + 1) * 32..((block + 1) * each + 1) * 32;
             (warp.floor, warp.polls, warp.has_diverged, warp.is_skewed) = (0, 0, false, false);
+            warp.products = Default::default();
             warp.replace_clock(Mask::MAX, clock.clone());
             for thread in &mut warp.threads {
                 (thread.top, thread.calls_made, thread.last_store) = (STACK_START, 0, None);
@@ -212,6 +215,7 @@ impl<'a> Cluster<'a> {
             return Ok(());
         }
         let mut phase = std::mem::take(phase);
+        machine.mbarriers.failed_waits = 0;
         let is_whole = block.clone().all(|index| self.warps[index].live == 0 || phase.waiting.contains(&index));
         if let Some(barrier) = phase.statement {
             block.try_for_each(|index| self.check_exits(machine, index, barrier))?;

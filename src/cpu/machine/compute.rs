@@ -4,6 +4,7 @@ use super::{Run, runner::Runner, warp::ZERO};
 use crate::{
     cpu::{
         code::{Assignment, Slot, Source, Special},
+        formula::Rule,
         memory::Home,
         special::NAMES,
         value::{Cause, Datum, Lanes, Mask, Shadow, lanes, low_bits},
@@ -152,11 +153,18 @@ impl Runner<'_, '_> {
     ) {
         let (formula, count, registers) = (&assignment.formula, assignment.count, &mut self.warp.registers);
         let target = self.path.base + assignment.target as usize;
-        if let [Some(a), Some(b), Some(c), Some(d)] = at.map(|index| registers[index].shared_shadow(doubtful))
-            && let Some(shadow) = formula.shadow_of_any(&[a, b, c, d][..count])
-        {
-            registers[target].write(mask, results);
-            return registers[target].mark(doubtful, &shadow);
+        if let [Some(a), Some(b), Some(c), Some(d)] = at.map(|index| registers[index].shared_shadow(doubtful)) {
+            let is_swizzle = || {
+                let of = a.as_address().filter(|_| formula.rule == Rule::Bits(2) && b.is_exact() && c.is_exact());
+                let values = |lane: usize| at.map(|index| registers[index].bits[lane]);
+                of.is_some_and(|of| {
+                    lanes(doubtful).all(|lane| formula.keeps_address(0, of, values(lane), results[lane]))
+                })
+            };
+            if let Some(shadow) = formula.shadow_of_any(&[a, b, c, d][..count]).or_else(|| is_swizzle().then_some(*a)) {
+                registers[target].write(mask, results);
+                return registers[target].mark(doubtful, &shadow);
+            }
         }
         let mut inputs = [Datum::default(); 4];
         for lane in lanes(doubtful) {

@@ -127,6 +127,7 @@ impl Runner<'_, '_> {
         let storage = (machine.heap_bytes <= HEAP_BYTES).then(|| Storage::unwritten(size.bits as usize));
         let object = storage.and_then(|storage| machine.memory.allocate(Space::Global, storage, 16, ObjectName::Heap));
         let object = object.ok_or_else(|| self.unsupported("a heap of more than 8 MiB or a million blocks"))?;
+        self.machine.steps += size.bits / 1024;
         Ok(self.machine.memory.pointer(object, 0))
     }
 

@@ -17,14 +17,14 @@ use crate::cpu::{
 };
 
 const MAX_COUNT: u64 = (1 << 20) - 1;
-/// So many failed waits, with no `mbarrier` changing meanwhile, are a deadlock.
+/// So many failed waits, with no barrier of either kind changing meanwhile, are a deadlock.
 const MAX_FAILED_WAITS: u32 = 1 << 16;
 
 #[derive(Default)]
 pub struct Mbarriers {
     states: FxHashMap<(u32, usize), State>,
     made: u32,
-    failed_waits: u32,
+    pub failed_waits: u32,
 }
 
 #[derive(Default)]

@@ -43,6 +43,8 @@ const MAX_THREADS: u64 = 1 << 30;
 const MAX_CLUSTER_BLOCKS: u64 = 16;
 /// As many as an H100 holds at once.
 const MAX_RESIDENT_WARPS: usize = 132 * 64;
+/// After so many turns spent polling global memory, the running blocks may be waiting for the next.
+const POLLED_TURNS: usize = 64;
 
 /// A launch that fits its kernel.
 pub struct Job<'a> {
@@ -178,13 +180,15 @@ impl<'a> Machine<'a> {
         let geometry = &self.job.geometry;
         let most = MAX_RESIDENT_WARPS / (volume(geometry.cluster) as usize * geometry.warps() as usize);
         let (mut numbers, mut running, mut spare) = (0..volume(geometry.clusters()) as u32, Vec::new(), Vec::new());
+        let mut polled_turns = 0;
         loop {
-            let is_wanted = running.is_empty() || std::mem::take(&mut self.has_polled_global) && running.len() < most;
+            polled_turns += usize::from(std::mem::take(&mut self.has_polled_global));
+            let is_wanted = running.is_empty() || polled_turns >= POLLED_TURNS && running.len() < most;
             if let Some(number) = is_wanted.then(|| numbers.next()).flatten() {
                 let mut cluster = spare.pop().unwrap_or_else(|| Cluster::new(self));
                 cluster.start(self, number)?;
                 running.push(cluster);
-                self.has_polled_global = false;
+                polled_turns = 0;
             } else if running.is_empty() {
                 return Ok(());
             }

@@ -3,10 +3,29 @@
 
 use super::{Run, runner::Runner};
 use crate::cpu::{
-    code::{Element, Factor, Product, Slot},
+    FaultKind,
+    code::{Element, Factor, Pipeline, Product, Slot},
     formula::{bound, integer::Integer},
     value::{Datum, Format, Mark, Mask, Rounding, Shadow, low_bits, power_of_two},
 };
+
+/// A warp's `wgmma` products. They are computed at once, but must be fenced and waited for as the ISA asks.
+#[derive(Default)]
+pub struct Products {
+    is_fenced: bool,
+    /// The last product that has not been waited for, and how many groups were committed from its own on.
+    pending: Option<(usize, usize)>,
+}
+
+impl Products {
+    pub fn advance(&mut self, step: Pipeline) {
+        match step {
+            Pipeline::Fence => self.is_fenced = true,
+            Pipeline::Commit => self.pending.iter_mut().for_each(|(_, groups)| *groups += 1),
+            Pipeline::Wait(left) => _ = self.pending.take_if(|(_, groups)| *groups > left),
+        }
+    }
+}
 
 /// A row of the left factor, a column of the right one, or an element of the addend.
 struct Line {
@@ -82,7 +101,20 @@ impl Runner<'_, '_> {
         Ok((fragment.element, data.chunks(data.len() / count).map(|line| Line::of(fragment.element, line)).collect()))
     }
 
+    /// For a warp that has ended.
+    pub fn require_products_awaited(&mut self) -> Run<()> {
+        let Some((statement, _)) = self.warp.products.pending else { return Ok(()) };
+        self.statement = statement;
+        Err(self.fault(FaultKind::DataRace, 0, "ends without committing this product and waiting for it"))
+    }
+
     pub fn multiply(&mut self, product: &Product, targets: &[Slot]) -> Run<()> {
+        if let Factor::Described { .. } = product.factors[1] {
+            self.warp.products.pending = Some((self.statement, 0));
+            if !self.warp.products.is_fenced {
+                return Err(self.fault(FaultKind::DataRace, 0, "starts a product before any `wgmma.fence`"));
+            }
+        }
         let (shape, (addend, sources)) = (product.result, &product.addend);
         let ((factor, rows), (_, columns)) =
             (self.lines(&product.factors[0], shape.rows)?, self.lines(&product.factors[1], shape.columns)?);

@@ -60,7 +60,7 @@ impl<'r, 'a> Runner<'r, 'a> {
             let Some(path) = self.warp.pick() else {
                 return match self.warp.wake(State::Resting) {
                     true => Ok(Pause::Yielded),
-                    false if self.warp.paths.is_empty() => Ok(Pause::Ended),
+                    false if self.warp.paths.is_empty() => self.require_products_awaited().map(|()| Pause::Ended),
                     false => Err(self.stranded()),
                 };
             };

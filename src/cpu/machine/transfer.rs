@@ -13,7 +13,7 @@ use crate::{
         value::{Cause, Datum, Kind, Mark, Mask, Shadow, lanes, low_bits, sign_extend},
     },
     launch::Pointer,
-    ptx::Space,
+    ptx::{Effect, Space},
 };
 
 /// After so many restarts for it, the reads of every region are recorded.
@@ -101,8 +101,9 @@ impl Runner<'_, '_> {
         let is_same = || {
             let holds = |(index, datum): (usize, &Datum)| {
                 let old = storage.read(spot.offset + index * bytes / data.len(), bytes / data.len());
+                let [a, b] = [old, *datum].map(|either| either.shadow.worst().kind());
                 // Whatever is left of two unwritten values is unwritten.
-                old == *datum || [old, *datum].iter().all(|either| either.shadow.worst().kind() == Kind::Unwritten)
+                old == *datum || old.bits == datum.bits && a.max(b) <= Kind::Inexact || a.min(b) == Kind::Unwritten
             };
             !data.is_empty() && data.iter().enumerate().all(holds)
         };
@@ -165,10 +166,13 @@ impl Runner<'_, '_> {
         let (each, bytes) = (load.element_bytes, load.element_bytes * load.elements.len());
         let spots = self.locate(&load.address, mask, Reach::aligned(bytes, false))?;
         for lane in lanes(mask) {
+            let mut stamp = self.stamp(lane, load.manner);
             if load.read_only {
+                // The compiler may move such a load past any store, so it stays pending for good.
                 self.require_unwritten(lane, spots[lane], bytes)?;
+                stamp.time = Stamp::PENDING;
             }
-            if self.check_read(lane, spots[lane], bytes, self.stamp(lane, load.manner), true)? != Contention::None {
+            if self.check_read(lane, spots[lane], bytes, stamp, true)? != Contention::None {
                 self.note_contention(spots[lane], bytes);
             }
         }
@@ -231,6 +235,9 @@ impl Runner<'_, '_> {
         let object = &self.machine.memory.objects[spot.object as usize];
         let offset = spot.offset as u64 - if object.space == Space::Shared { object.address } else { 0 };
         let other = match u64::from(stamp.thread) > MAX_THREADS + 32 || stamp.time == Stamp::PENDING {
+            true if self.machine.job.program.module[stamp.statement()].effect() == Some(Effect::Load) => {
+                "a load that needs memory to stay unchanged".into()
+            }
             true => "an asynchronous copy that it has not waited for".into(),
             false => self.machine.job.geometry.thread_at(stamp.thread).to_string(),
         };

@@ -4,7 +4,7 @@ use std::{ops::Range, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
-use super::asynchronous::Groups;
+use super::{asynchronous::Groups, product::Products};
 use crate::cpu::{
     code::{Action, Collective, Op, Routine},
     memory::{Clock, Storage},
@@ -88,6 +88,7 @@ pub struct Warp<'a> {
     /// The time of the last barrier of its whole block.
     pub floor: u32,
     pub polls: u32,
+    pub products: Products,
     /// Whether the lanes have taken different ways since they last met, after which the GPU may keep them apart.
     pub has_diverged: bool,
     /// Whether lanes may be in different turns of a loop, so that our paths could join what the GPU would not.

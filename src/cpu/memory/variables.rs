@@ -14,7 +14,7 @@ use crate::{
 const MAX_VARIABLE_BYTES: u64 = 1 << 30;
 const MAX_STATIC_SHARED_BYTES: u64 = 1 << 20;
 /// Swizzled layouts rely on this alignment of the start of shared memory.
-const DYNAMIC_SHARED_ALIGNMENT: usize = 1024;
+const SWIZZLE_ALIGNMENT: usize = 1024;
 
 /// The alignment that a declaration guarantees.
 pub fn alignment(declaration: &Declaration) -> usize {
@@ -124,17 +124,12 @@ impl Memory {
                     let known = self.objects.iter().position(is_dynamic).map(|index| index as u32);
                     let size = self.dynamic_shared;
                     known.or_else(|| {
-                        self.add_object(object(
-                            Space::Shared,
-                            Home::Shared,
-                            SHARED_START,
-                            size,
-                            DYNAMIC_SHARED_ALIGNMENT,
-                        ))
+                        self.add_object(object(Space::Shared, Home::Shared, SHARED_START, size, SWIZZLE_ALIGNMENT))
                     })
                 }
                 Space::Shared => {
-                    let address = self.shared_end.max(SHARED_START + 1).next_multiple_of(aligned.max(16) as u64);
+                    let natural = size?.clamp(16, SWIZZLE_ALIGNMENT as u64).next_power_of_two();
+                    let address = self.shared_end.max(SHARED_START + 1).next_multiple_of(natural.max(aligned as u64));
                     let room = (SHARED_START + self.dynamic_shared + MAX_STATIC_SHARED_BYTES).saturating_sub(address);
                     self.shared_end = address + size.filter(|&size| size <= room)?;
                     let blocks = self.regions.iter_mut().filter(|region| region.is_shared);
