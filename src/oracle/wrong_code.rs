@@ -322,7 +322,7 @@ pub fn run(
     launch.check(module)?;
     if build.compiler == Compiler::Bundled {
         let options = cpu::Options { step_budget: timeout.and(Some(u64::MAX)), cancel: cancel.within(timeout) };
-        return match cpu::run(module, launch, &options) {
+        return match cpu::run_one_way(module, launch, &options) {
             Ok(execution) => Ok(execution.outputs),
             Err(Stop::Cancelled) if !cancel.is_cancelled() => {
                 Err(Error::Kernel("the kernel did not end within the timeout".into()))
