@@ -1,6 +1,6 @@
 //! A schedule of passes, read from TOML.
 
-use std::{fs, path::Path};
+use std::{fs, path::Path, sync::LazyLock};
 
 use itertools::Itertools;
 use serde::Deserialize;
@@ -90,7 +90,10 @@ fn one() -> usize {
 
 impl Default for Strategy {
     fn default() -> Strategy {
-        Strategy::named("default").expect("the default strategy is valid")
+        // Every reducer starts with one, and a fuzzer makes thousands.
+        static DEFAULT: LazyLock<Strategy> =
+            LazyLock::new(|| Strategy::named("default").expect("the default strategy is valid"));
+        DEFAULT.clone()
     }
 }
 
