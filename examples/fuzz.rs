@@ -27,7 +27,8 @@ const SIZES: [usize; 4] = [200, 400, 800, 1600];
 const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The case, if the build crashes on this seed's kernel or gets another answer than `bundled`.
-fn test(seed: u64, build: &Build, gpu: Option<&Gpu>, cancel: &Cancel) -> Result<Option<Case>> {
+fn test(seed: u64, build: &Build, gpu: Option<&Gpu>) -> Result<Option<Case>> {
+    let cancel = &Cancel::new();
     let (module, launch) = generate::kernel(seed, SIZES[seed as usize % SIZES.len()]);
     let build = build.targeting(&module, gpu.map(Gpu::architecture).as_deref());
     let compiled = build.compile(&module.to_bytes(), Limits { timeout: Some(TIMEOUT), ..Limits::default() }, cancel)?;
@@ -36,13 +37,17 @@ fn test(seed: u64, build: &Build, gpu: Option<&Gpu>, cancel: &Cancel) -> Result<
     }
     let (Some(gpu), Some(cubin)) = (gpu, compiled.cubin) else { return Ok(None) };
     let expected = cpu::run(&module, &launch, &cpu::Options::default()).map_err(|stop| stop.into_error(&module))?;
-    let is_right = match gpu.run(&Image::Cubin(cubin), &launch, TIMEOUT, cancel)? {
+    match gpu.run(&Image::Cubin(cubin), &launch, TIMEOUT, cancel)? {
         Run::Finished { outputs, .. } => {
-            launch::compare(&launch, &expected.outputs, Some(&expected.certainty), &outputs).is_none()
+            let difference = launch::compare(&launch, &expected.outputs, Some(&expected.certainty), &outputs);
+            Ok(difference.map(|_| Case::new(module).with_launch(launch)))
         }
-        _ => false,
-    };
-    Ok((!is_right).then(|| Case::new(module).with_launch(launch)))
+        // Reducing a fault or a hang would repeat it hundreds of times, which is not for a shared GPU.
+        other => {
+            eprintln!("seed {seed}: {other:?}; not reduced");
+            Ok(None)
+        }
+    }
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
@@ -59,7 +64,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let mut entries = Vec::new();
         while !deadline.is_cancelled() {
             let seed = next_seed.fetch_add(1, Ordering::Relaxed);
-            let Some(case) = test(seed, &build, gpu, &Cancel::new())? else { continue };
+            let Some(case) = test(seed, &build, gpu)? else { continue };
             let entry = batch.reduce(&format!("seed-{seed}"), &case)?;
             match &entry.outcome {
                 Ok(reduced) => {
