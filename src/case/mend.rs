@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Case, Edit, edit::splice};
-use crate::ptx::{self, Access, Instruction, Kind, Module, Name, Operand, Place, Statement, Type};
+use crate::ptx::{self, Access, Effect, Instruction, Kind, Module, Name, Operand, Place, Space, Statement, Type};
 
 /// Removes each use of a name whose declaration the edit removed. That may remove more names, such as a list of targets.
 pub(super) fn drop_dangling_uses(before: &Case, mut case: Case) -> Case {
@@ -28,6 +28,37 @@ pub(super) fn drop_dangling_uses(before: &Case, mut case: Case) -> Case {
             None => return case,
         }
     }
+}
+
+/// Removes the `st.param` and `ld.param` of a call that the edit removed. ptxas crashes on them, whatever the bug.
+pub(super) fn drop_orphaned_arguments(before: &Case, case: Case) -> Case {
+    let calls = |module: &Module| {
+        module
+            .instructions()
+            .filter(|(_, found)| found.effect() == Effect::Call)
+            .map(|(_, call)| call.operands.iter().flat_map(Operand::children).count())
+            .sum::<usize>()
+    };
+    if calls(&case.module) >= calls(&before.module) {
+        return case;
+    }
+    let (module, symbols) = (&case.module, case.module.symbols());
+    let variables = |index: usize| {
+        let used = symbols.references(index).iter().map(|used| used.symbol());
+        used.filter(|&symbol| {
+            symbols[symbol].space() == Some(Space::Param) && module[symbols[symbol].declared_at].declaration().is_some()
+        })
+    };
+    let passed: FxHashSet<usize> = module
+        .instructions()
+        .filter(|(_, found)| found.effect() == Effect::Call)
+        .flat_map(|(index, _)| variables(index))
+        .collect();
+    let orphans = module
+        .instructions()
+        .map(|(index, _)| index)
+        .filter(|&index| variables(index).any(|variable| !passed.contains(&variable)));
+    splice(&case, [&Edit::removing(module, orphans)]).unwrap_or(case.clone())
 }
 
 fn without(mut kind: Kind, gone: &FxHashSet<&Name>) -> Option<Kind> {

@@ -152,6 +152,7 @@ impl Case {
     pub fn apply<'a>(&self, edits: impl IntoIterator<Item = &'a Edit>, sweep: Sweep) -> Option<Case> {
         let mut case = edit::splice(self, edits)?;
         case = mend::drop_dangling_uses(self, case);
+        case = mend::drop_orphaned_arguments(self, case);
         case = sweep::sweep(self, case, sweep);
         if case.launch.is_some() {
             case = mend::define_new_reads(self, case);

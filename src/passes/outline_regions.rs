@@ -9,8 +9,8 @@
 //! ```
 
 use itertools::Itertools;
-use super::support::{copy::{Names, with_uses_renamed}, fresh::{Fresh, declare, in_body}, values::width_of};
-use crate::{Edit, Pass, Subject, ptx::{Access, Call, Declaration, Effect, Header, Instruction, Kind, Module, Name, Operand, Signature, Space, Statement, SymbolId, Type}};
+use super::support::{copy::{Names, with_uses_renamed}, fresh::{Fresh, array, declare, in_body}, values::width_of};
+use crate::{Edit, Pass, Subject, ptx::{Access, Call, Declaration, Effect, Header, Instruction, Kind, Module, Name, Operand, Signature, Space, Statement, SymbolId}};
 
 pub fn pass() -> Pass {
     Pass::new("outline-regions", "Moves a run of instructions into a function of its own", edits).keeping_behaviour().growing()
@@ -51,9 +51,7 @@ fn outline(module: &Module, run: &[usize], fresh: &mut Fresh) -> Option<Edit> {
     }
     let own_name = |symbol: SymbolId| module.symbols()[symbol].name.clone();
     let slots = |name: &Name, values: &[SymbolId]| {
-        let mut array = Declaration { align: Some(SLOT_BYTES as u32), ..Declaration::scalar(Space::Param, Type::B8, name.clone()) };
-        array.declarators[0].dimensions = vec![Some((values.len() * SLOT_BYTES) as u64)];
-        Vec::from_iter((!values.is_empty()).then_some(array))
+        Vec::from_iter((!values.is_empty()).then(|| array(Space::Param, name.clone(), SLOT_BYTES as u32, values.len() * SLOT_BYTES)))
     };
     let transfer = |opcode: &str, array: &Name, values: &[SymbolId], name: &dyn Fn(SymbolId) -> Name| -> Vec<Statement> {
         let one = |(slot, &symbol): (usize, &SymbolId)| {
@@ -69,8 +67,7 @@ fn outline(module: &Module, run: &[usize], fresh: &mut Fresh) -> Option<Edit> {
     body.extend(transfer("st", &result, &outputs, &|symbol| names[&symbol].clone()));
     body.push(Instruction::new("ret", []).into());
     let signature = Signature { name: function.clone(), results: slots(&result, &outputs), parameters: slots(&parameter, &inputs), tuning: Vec::new() };
-    let header = Kind::Header(Box::new(Header { signature, has_body: true, ..Header::default() }));
-    let definition = [header, Kind::Open].map(|kind| Statement::new(kind, false)).into_iter().chain(body).chain([Statement::new(Kind::Close, false)]);
+    let definition = super::support::fresh::function(Header { signature, has_body: true, ..Header::default() }, body);
 
     let (arguments, results) = (slots(&argument, &inputs), slots(&returned, &outputs));
     let operands = |variables: &[Declaration]| variables.iter().map(|variable| Operand::Name(variable.name().clone())).collect();

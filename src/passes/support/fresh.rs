@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use crate::{
     Edit,
-    ptx::{Declaration, Function, Kind, Module, Name, Space, Statement, Type},
+    ptx::{Declaration, Function, Header, Kind, Module, Name, Space, Statement, Type},
 };
 
 /// Names differ from the module's and from each other, so the edits of one listing can be combined.
@@ -23,6 +23,11 @@ impl Fresh {
         }
     }
 
+    /// For a module that keeps none of the old names.
+    pub fn unrelated() -> Fresh {
+        Fresh { prefix: "new0_".into(), count: 0 }
+    }
+
     pub fn name(&mut self) -> Name {
         self.count += 1;
         format!("{}{}", self.prefix, self.count).into()
@@ -35,8 +40,20 @@ impl Fresh {
     }
 }
 
+/// An array of bytes.
+pub fn array(space: Space, name: Name, align: u32, bytes: usize) -> Declaration {
+    let mut array = Declaration { align: Some(align), ..Declaration::scalar(space, Type::B8, name) };
+    array.declarators[0].dimensions = vec![Some(bytes as u64)];
+    array
+}
+
 pub fn declare(declaration: Declaration) -> Statement {
     in_body(Kind::Declaration(Box::new(declaration)))
+}
+
+pub fn function(header: Header, body: impl IntoIterator<Item = Statement>) -> impl Iterator<Item = Statement> {
+    let outer = |kind| Statement::new(kind, false);
+    [Kind::Header(Box::new(header)), Kind::Open].map(outer).into_iter().chain(body).chain([outer(Kind::Close)])
 }
 
 pub fn in_body(kind: Kind) -> Statement {

@@ -4,6 +4,7 @@ pub mod copy;
 pub mod fresh;
 pub mod loops;
 pub mod recorded;
+pub mod replay;
 pub mod values;
 
 use crate::{
