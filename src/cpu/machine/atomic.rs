@@ -98,7 +98,7 @@ impl Runner<'_, '_> {
         };
         let previous = self.machine.memory.regions[spot.region as usize].history.last_write(spot.offset);
         if self.machine.observer.is_some() {
-            self.check_read(lane, spot, bytes, stamp, false)?;
+            self.observe_access(lane, spot, bytes, false);
         }
         let mut contention = self.check_write(lane, spot, bytes, stamp, &[intended])?;
         if matches!(stamp.class(), Class::FloatAdd | Class::Increment | Class::Decrement) {

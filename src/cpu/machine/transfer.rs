@@ -248,7 +248,7 @@ impl Runner<'_, '_> {
     }
 
     #[cold]
-    fn observe_access(&mut self, lane: usize, spot: Spot, bytes: usize, is_store: bool) {
+    pub fn observe_access(&mut self, lane: usize, spot: Spot, bytes: usize, is_store: bool) {
         let (machine, thread) = (&mut *self.machine, self.warp.thread_number(lane));
         let Some(observer) = machine.observer.as_mut().filter(|observer| observer.thread == Some(thread)) else {
             return;

@@ -1,9 +1,15 @@
 //! The compact form that functions are compiled to: one operation for each instruction, with every name resolved.
 
+mod asynchronous;
+mod matrix;
+
+pub use asynchronous::{Asynchronous, Mbarrier, Pipeline, TensorCopy};
+pub use matrix::{Element, Factor, Fragment, Matrix, Product, Role};
+
 use rustc_hash::FxHashMap;
 
-use super::{formula::Formula, memory::Manner, value::Format};
-use crate::ptx::{Space, SymbolId, Type};
+use super::{formula::Formula, memory::Manner};
+use crate::ptx::{Space, SymbolId};
 
 /// A register's place among those of its function.
 pub type Slot = u32;
@@ -100,7 +106,7 @@ pub enum Special {
     Lane,
     /// A truth table for the lanes below, at and above this one.
     LaneMask(u8),
-    /// One of [`super::special::NAMES`], and an axis.
+    /// One of [`crate::cpu::special::NAMES`], and an axis.
     Block(usize, usize),
     Unspecified,
 }
@@ -226,162 +232,11 @@ pub enum Vote {
     Count,
 }
 
-pub enum Matrix {
-    /// `ldmatrix` and `stmatrix`.
-    Rows {
-        address: Address,
-        stores: bool,
-        transposes: bool,
-    },
-    Transpose,
-    /// `wmma.load` and `wmma.store`. The first source is the stride.
-    Tile {
-        address: Address,
-        fragment: Fragment,
-        stores: bool,
-        row_major: bool,
-    },
-    Multiply(Box<Product>),
-}
-
-/// A matrix that is spread over the registers of a warp.
-#[derive(Clone, Copy)]
-pub struct Fragment {
-    pub role: Role,
-    pub rows: usize,
-    pub columns: usize,
-    pub element: Element,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    Left,
-    Right,
-    Sum,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Element {
-    Float(Format),
-    Integer { bits: u32, signed: bool },
-}
-
-/// `d = a * b + c`, where the collective's targets are `d`.
-pub struct Product {
-    pub factors: [Factor; 2],
-    pub addend: (Fragment, Vec<Source>),
-    pub result: Fragment,
-    /// Whether the addend counts.
-    pub accumulates: Source,
-    pub negates: bool,
-    pub saturates: bool,
-    /// `.xor.popc` in place of multiplication.
-    pub counts_differences: bool,
-}
-
-pub enum Factor {
-    Registers(Fragment, Vec<Source>),
-    /// A `wgmma` operand in shared memory.
-    Described {
-        fragment: Fragment,
-        descriptor: Source,
-        transposed: bool,
-    },
-}
-
-pub enum Asynchronous {
-    /// `cp.async`. It reads `present` bytes, or none if `absent`, and fills the rest with zeros.
-    Copy {
-        to: Address,
-        from: Address,
-        bytes: usize,
-        present: Source,
-        absent: Source,
-    },
-    /// `cp.async.bulk`, which reports to an `mbarrier` or else joins the thread's bulk group.
-    Bulk {
-        to: Address,
-        from: Address,
-        bytes: Source,
-        barrier: Option<Address>,
-    },
-    Tensor(TensorCopy),
-    Products(Pipeline),
-    Commit {
-        bulk: bool,
-    },
-    /// Leaves at most so many groups pending.
-    Wait {
-        bulk: bool,
-        pending: usize,
-        commits: bool,
-    },
-    Mbarrier {
-        address: Address,
-        operation: Mbarrier,
-        target: Option<Slot>,
-    },
-}
-
-/// What must surround a `wgmma.mma_async`.
-#[derive(Clone, Copy)]
-pub enum Pipeline {
-    Fence,
-    Commit,
-    Wait(usize),
-}
-
-/// `cp.async.bulk.tensor`. A load reports to an `mbarrier`, and a store has none.
-pub struct TensorCopy {
-    pub shared: Address,
-    pub map: Source,
-    pub coordinates: Vec<Source>,
-    pub barrier: Option<Address>,
-    /// The blocks of the cluster that a load goes to.
-    pub multicast: Option<Source>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Mbarrier {
-    Initialise(Source),
-    Invalidate,
-    /// Expects some bytes, and then arrives some number of times.
-    Arrive {
-        bytes: Source,
-        count: Source,
-        drops: bool,
-    },
-    CompleteBytes(Source),
-    /// `cp.async.mbarrier.arrive`, which counts as an arrival only with `.noinc`.
-    AfterCopies {
-        counts: bool,
-    },
-    Test {
-        phase: Source,
-        by_parity: bool,
-    },
-}
-
 impl Holder {
     /// 0 for a constant, which fits any parameter.
     pub fn bytes(self) -> usize {
         match self {
             Holder::Value { bytes, .. } | Holder::Frame { bytes, .. } => bytes,
-        }
-    }
-}
-
-impl Element {
-    pub fn of(ty: Type) -> Element {
-        Format::of(ty).map_or(Element::Integer { bits: ty.bits(), signed: ty.is_signed() }, Element::Float)
-    }
-
-    /// How much of a register it takes.
-    pub fn bits(self) -> u32 {
-        match self {
-            Element::Float(Format::Tf32) => 32,
-            Element::Float(format) => format.bits(),
-            Element::Integer { bits, .. } => bits,
         }
     }
 }
