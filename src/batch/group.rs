@@ -33,19 +33,26 @@ pub fn group(entries: &[Entry]) -> Vec<Vec<Member<'_>>> {
     groups.into_iter().map(|classes| classes.concat()).sorted_by_key(|group| std::cmp::Reverse(group.len())).collect()
 }
 
-/// The same symptom from the same operations, and no build that shows one and not the other.
+/// Whether two results crash at about one place, if that is known.
+fn crash_nearby(one: &Reduced, other: &Reduced) -> Option<bool> {
+    let (here, there) = one.crash_site.as_ref().zip(other.crash_site.as_ref())?;
+    Some(here.file == there.file && here.offset.abs_diff(there.offset) < NEAR_BYTES)
+}
+
+/// The same symptom from the same operations, and no build that shows one and not the other. Only a pattern of
+/// operations outweighs crashes at two places.
 fn are_twins(one: &Reduced, other: &Reduced) -> bool {
     one.symptom == other.symptom
         && one.shape == other.shape
         && one.builds.iter().all(|(build, shows)| other.builds.get(build).is_none_or(|also| also == shows))
+        && (one.shape.is_pattern() || crash_nearby(one, other) != Some(false))
 }
 
-/// The same crash at the same place, where the larger result has all the operations of the smaller.
-fn crash_alike(smaller: &Reduced, larger: &Reduced) -> bool {
-    let sites = smaller.crash_site.as_ref().zip(larger.crash_site.as_ref());
-    sites.is_some_and(|(here, there)| here.file == there.file && here.offset.abs_diff(there.offset) < NEAR_BYTES)
-        && smaller.symptom == larger.symptom
-        && (larger.shape.contains(&smaller.shape) || smaller.shape.contains(&larger.shape))
+/// The same crash at the same place, where one result has all the operations of the other.
+fn crash_alike(one: &Reduced, other: &Reduced) -> bool {
+    crash_nearby(one, other) == Some(true)
+        && one.symptom == other.symptom
+        && (one.shape.contains(&other.shape) || other.shape.contains(&one.shape))
 }
 
 #[cfg(test)]
@@ -60,7 +67,7 @@ mod tests {
 
     fn entry((index, &(symptom, opcodes, offset, older)): (usize, &Row)) -> Entry {
         let body = opcodes.split(' ').map(|opcode| format!("{opcode}.b32 a, a, a;")).join("\n");
-        let case = Case::from_text(format!(".entry k() {{\n{body}\n}}"));
+        let case = Case::from_text(format!(".entry k() {{\n.reg .b32 a;\n{body}\n}}"));
         let reduced = Reduced {
             symptom: symptom.into(),
             shape: case.shape(),
@@ -89,7 +96,7 @@ mod tests {
     fn twins_need_the_same_symptom_shape_and_builds() {
         let rows = [
             ("wrong", "and or", None, Some(true)),
-            ("wrong", "or and and", None, Some(true)),
+            ("wrong", "mov and or", None, Some(true)),
             ("wrong", "and or", None, Some(false)),
             ("hang", "and or", None, Some(true)),
             ("wrong", "and or xor", None, Some(true)),
@@ -105,8 +112,10 @@ mod tests {
             ("segv", "and or xor", Some(0x90200), Some(false)),
             ("segv", "shl shr", Some(0x10000), Some(true)),
             ("segv", "and or xor shl", Some(0x50000), Some(true)),
+            ("segv", "not", Some(0x20000), Some(true)),
+            ("segv", "not", Some(0x30000), Some(true)),
         ];
-        assert_eq!(grouped(&rows), "012 3 4");
+        assert_eq!(grouped(&rows), "012 5 6 3 4");
     }
 
     #[test]

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Case;
-use crate::ptx::{Access, Instruction, Space, Type};
+use crate::ptx::{Access, Instruction, Space, Statement, Type};
 
 /// Above this, a set of operations says more about the generator than about the bug.
 const MOST_INSTRUCTIONS: usize = 64;
@@ -17,8 +17,9 @@ const PLUMBING: [&str; 7] = ["ld", "st", "mov", "cvta", "ret", "exit", "trap"];
 /// Operations whose integer type says only how wide they are, or which comparison was drawn.
 const SIGNLESS: [&str; 7] = ["add", "addc", "sub", "subc", "selp", "set", "setp"];
 
-/// A case's operations, which of them feeds which, and its flags. Names, constants, order, comparisons and plain loads,
-/// stores and moves are left out. Where that leaves nothing, or the case is large, a hash of its text stands in.
+/// A case's operations, which of them feeds which, its directives and its flags. Names, constants, order, comparisons
+/// and plain loads, stores and moves are left out. Where no operation is left, or the case is large, a hash of its text
+/// stands in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape {
     parts: BTreeSet<String>,
@@ -39,6 +40,8 @@ impl Case {
         if shape.parts.is_empty() {
             shape.parts.insert(format!("#{}", &blake3::hash(&self.to_bytes()).to_hex()[..16]));
         }
+        let directives = module.statements().iter().filter_map(Statement::directive);
+        shape.parts.extend(directives.filter(|found| !found.is_preamble()).map(|found| found.name.to_string()));
         shape.parts.extend(self.flags.iter().filter(|flag| !flag.starts_with("-O")).cloned());
         shape
     }
@@ -63,6 +66,11 @@ fn operation(instruction: &Instruction) -> Option<String> {
 }
 
 impl Shape {
+    /// Whether one operation feeds another, which two bugs share far more seldom than a lone `call` or `bra`.
+    pub fn is_pattern(&self) -> bool {
+        !self.feeds.is_empty()
+    }
+
     /// Whether this has all that another has.
     pub fn contains(&self, other: &Shape) -> bool {
         self.parts.is_superset(&other.parts) && self.feeds.is_superset(&other.feeds)
@@ -106,6 +114,7 @@ mod tests {
             "add.u16x2 a, a, a;",
             "add.u32 a, a, a;",
             "add.f32 a, a, a;",
+            ".pragma \"nounroll\"; add.f32 a, a, a;",
             "ld.global.L2::cache_hint.u32 a, [q], 0;",
             "ld.global.u32 a, [q];",
             "st.global.u32 [q], 0;",

@@ -104,8 +104,9 @@ pub fn run(arguments: Arguments, cancel: &Cancel) -> Result<u8> {
     Ok(u8::from(summary.groups.is_empty()))
 }
 
-fn first_line(text: &str) -> &str {
-    text.lines().next().unwrap_or_default()
+/// An error's first line often only introduces the second.
+fn brief(text: &str) -> String {
+    itertools::join(text.lines().take(2).map(str::trim), " ")
 }
 
 fn describe(entry: &Entry) -> String {
@@ -119,7 +120,7 @@ fn describe(entry: &Entry) -> String {
             reduced.seconds,
             if reduced.stop_reason == "finished" { String::new() } else { format!(" ({})", reduced.stop_reason) },
         ),
-        Err(reason) => format!("{}: {}", entry.name, first_line(reason)),
+        Err(reason) => format!("{}: {}", entry.name, brief(reason)),
     }
 }
 
@@ -130,14 +131,13 @@ fn table(summary: &Summary) -> String {
     );
     for (number, group) in (1..).zip(&summary.groups) {
         let place = match &group.bundle_error {
-            Some(error) => format!("{} (no bundle: {})", group.result.display(), first_line(error)),
+            Some(error) => format!("{} (no bundle: {})", group.result.display(), brief(error)),
             None => group.bundle.as_ref().unwrap_or(&group.result).display().to_string(),
         };
         lines.push(format!("{number:5}  {:8}  {:12}  {}\n", group.members.len(), group.instructions, group.symptom));
         lines.extend([&group.shape, &place].map(|detail| format!("{:31}{detail}\n", "")));
     }
-    lines.extend(
-        summary.failed.iter().map(|failed| format!("failed: {}: {}\n", failed.finding, first_line(&failed.reason))),
-    );
+    lines
+        .extend(summary.failed.iter().map(|failed| format!("failed: {}: {}\n", failed.finding, brief(&failed.reason))));
     lines.concat()
 }
