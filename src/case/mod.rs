@@ -43,8 +43,9 @@ struct Derived {
     problems: OnceLock<Vec<ptx::ProblemKind>>,
     present: OnceLock<FxHashSet<Statement>>,
     protected: OnceLock<FxHashSet<Statement>>,
-    dead: OnceLock<FxHashSet<Statement>>,
-    unused: OnceLock<FxHashSet<Statement>>,
+    /// The origins of what a sweep must leave, since it was unneeded already.
+    dead: OnceLock<FxHashSet<u64>>,
+    unused: OnceLock<FxHashSet<u64>>,
 }
 
 impl Case {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::Case;
-use crate::ptx::{Effect, Kind, Module, Slice, Space, Statement, SymbolKind};
+use crate::ptx::{Effect, Kind, Module, Slice, Space, SymbolKind};
 
 /// How much goes with an edit. What was already unneeded before it stays, since the bug may live there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
@@ -17,20 +17,27 @@ pub enum Sweep {
 }
 
 pub(super) fn sweep(before: &Case, mut case: Case, sweep: Sweep) -> Case {
-    let statements =
-        |module: &Module, indices: Vec<usize>| indices.into_iter().map(|index| module[index].clone()).collect();
     if sweep == Sweep::Code {
-        let kept =
-            before.derived.dead.get_or_init(|| statements(&before.module, dead_code(before, &FxHashSet::default())));
-        case = without(&case, &dead_code(&case, kept));
+        case = without(&case, &dead_code(&case, before.derived.dead.get_or_init(|| dead_ends(before))));
     }
-    let kept = before.derived.unused.get_or_init(|| statements(&before.module, unused_names(&before.module).concat()));
+    let unused_before =
+        || unused_names(&before.module).into_iter().flatten().map(|index| before.module[index].origin()).collect();
+    let kept = before.derived.unused.get_or_init(unused_before);
     let is_new = |group: &Vec<usize>| {
-        group.iter().any(|&index| !kept.contains(&case.module[index]))
+        group.iter().any(|&index| !kept.contains(&case.module[index].origin()))
             && group.iter().all(|&index| !before.protected().contains(&case.module[index]))
     };
     let unused: Vec<usize> = unused_names(&case.module).into_iter().filter(is_new).flatten().collect();
     without(&case, &unused)
+}
+
+/// The origins of the dead statements that not even dead code reads.
+fn dead_ends(case: &Case) -> FxHashSet<u64> {
+    let dead = dead_code(case, &FxHashSet::default());
+    let mut read = Slice::new(&case.module);
+    dead.iter().for_each(|&index| read.add_inputs(index, |_| true));
+    let is_end = |&index: &usize| !read.contains(index) || case.module[index].instruction().is_none();
+    dead.into_iter().filter(is_end).map(|index| case.module[index].origin()).collect()
 }
 
 fn without(case: &Case, indices: &[usize]) -> Case {
@@ -44,10 +51,10 @@ fn without(case: &Case, indices: &[usize]) -> Case {
 }
 
 /// The instructions that no effect depends on, and all of each function that nothing can call, in order.
-/// Statements in `kept` count as effects.
-pub(crate) fn dead_code(case: &Case, kept: &FxHashSet<Statement>) -> Vec<usize> {
+/// Statements whose origin is in `kept` count as effects.
+pub(crate) fn dead_code(case: &Case, kept: &FxHashSet<u64>) -> Vec<usize> {
     let (module, symbols, flow) = (case.module(), case.module().symbols(), case.module().flow());
-    let is_kept = |index: usize| kept.contains(&module[index]) || case.protected().contains(&module[index]);
+    let is_kept = |index: usize| kept.contains(&module[index].origin()) || case.protected().contains(&module[index]);
     let mut live = Slice::new(module);
     let mut branches = Vec::new();
     for (index, instruction) in module.instructions() {

@@ -96,7 +96,7 @@ impl fmt::Display for Failure {
         match self {
             Failure::Signal(signal, _) => End::Signalled(*signal).fmt(f),
             Failure::Error(status, text) if text.is_empty() => End::Exited(*status).fmt(f),
-            Failure::Error(_, text) => f.write_str(text),
+            Failure::Error(_, text) => f.write_str(text.trim_end_matches('.')),
             Failure::Hang => f.write_str("a hang"),
             Failure::Memory => f.write_str("runaway memory"),
         }
@@ -132,10 +132,10 @@ impl SameFailure {
             ref control => matches!(control, Ok(Some(_))),
         };
         let failure = Failure::of(&compiled.finished).ok_or_else(|| trial.unexpected(compiled))?;
+        if let Halt::Error(too_new) = trial.unexpected(compiled) {
+            return Err(too_new.into());
+        }
         if failure.is_ordinary() {
-            if let Halt::Error(too_new) = trial.unexpected(compiled) {
-                return Err(too_new.into());
-            }
             // `-O0` also passes what is merely a clash of flags, such as a debug target at `-O3`.
             if !control_passes || compiled.finished.output.contains("Optimized debugging not supported") {
                 return Err(Error::NoSymptom(ordinary_advice(trial, &compiled.finished)).into());

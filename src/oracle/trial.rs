@@ -140,6 +140,7 @@ impl<'a> Trial<'a> {
     pub fn unexpected(&self, compiled: &Compiled) -> Halt {
         let (build, finished) = (self.suspect_build(), &compiled.finished);
         if self.base.is_none()
+            && !finished.end.is_success()
             && let Some(advice) = crate::toolchain::explain_too_new(&build, self.case.module(), &finished.output)
         {
             return Error::Environment(advice).into();

@@ -35,11 +35,16 @@ fn number(architecture: &str) -> Option<u32> {
         .ok()
 }
 
-/// If a compiler said that the module is newer than itself, what to do about it.
+/// If a compile failed because the module is newer than the compiler, what to do about it.
 pub(crate) fn explain_too_new(build: &Build, module: &Module, output: &str) -> Option<String> {
     let signs = ["Unsupported .version", "Unsupported .target", "is not defined for option 'gpu-name'"];
-    let said = output.lines().find(|line| signs.iter().any(|sign| line.contains(sign)))?;
     let isa = module.directive_words(".version").first().and_then(|version| super::store::numbers(version));
+    let said = match output.lines().find(|line| signs.iter().any(|sign| line.contains(sign))) {
+        Some(line) => line,
+        // Some releases crash on a version that they do not know, and say nothing.
+        None if isa.as_ref()? > &newest_isa(build)? => "its `.version` is of a later release",
+        None => return None,
+    };
     let release = match (isa.as_deref(), build.architecture.as_deref().and_then(number)) {
         // From ISA 9.0 on, each release of CUDA 13 has brought the version of the same minor number.
         (Some(&[9, minor]), _) if minor > 2 => format!("13.{minor}"),
@@ -52,4 +57,11 @@ pub(crate) fn explain_too_new(build: &Build, module: &Module, output: &str) -> O
         _ => super::PINNED_VERSION.to_owned(),
     };
     Some(format!("{build} does not know this module's `.version` or architecture; try --compiler {release}\n  {said}"))
+}
+
+/// No newer ISA than this can be known to a build: CUDA 11.x brought 7.x at most, 12.x brought 8.x, and 13.x brings 9.x.
+fn newest_isa(build: &Build) -> Option<Vec<u32>> {
+    let (Compiler::Ptxas(tool) | Compiler::NvJitLink(tool)) = &build.compiler else { return None };
+    let release = tool.release().filter(|release| (11..=13).contains(&release[0]))?;
+    Some(vec![release[0] - 4, release[1]])
 }

@@ -15,10 +15,7 @@ pub fn check(base: &Case, candidate: &Case) -> Result<(), &'static str> {
     let (old, new) = (base.module(), candidate.module());
     let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
     require(without_kernel_name(base) == without_kernel_name(candidate), "the launch changed")?;
-    require(
-        memory_layout(new).iter().all(|variable| memory_layout(old).contains(variable)),
-        "a variable changed its size",
-    )?;
+    require(memory_layout(new).is_subset(&memory_layout(old)), "a variable changed its size")?;
     if is_renaming(old, new) {
         return Ok(());
     }
@@ -75,7 +72,7 @@ fn without_kernel_name(case: &Case) -> Option<crate::launch::Launch> {
     case.launch().map(|launch| crate::launch::Launch { kernel: String::new(), ..launch.clone() })
 }
 
-fn memory_layout(module: &Module) -> Vec<(u64, Option<u32>, Option<u64>)> {
+fn memory_layout(module: &Module) -> FxHashSet<(u64, Option<u32>, Option<u64>)> {
     let declarations =
         module.statements().iter().filter_map(|statement| Some((statement.origin(), statement.declaration()?)));
     let in_memory = declarations.filter(|(_, declaration)| declaration.space != Space::Reg);

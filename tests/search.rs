@@ -1,0 +1,71 @@
+//! The search's promises, under predicates that follow no rule.
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use ptx_reduce::{Case, Reducer, StopReason, Strategy as Schedule, Subject, generate, passes};
+
+/// Holds for the input, and for a share of the other cases that have an instruction, picked by their hash.
+fn arbitrary_predicate(input: &Case, salt: u8, share: u8) -> impl Fn(&Case) -> bool + Sync + use<> {
+    let input = input.key();
+    move |case| {
+        case.key() == input || case.size().instructions > 0 && case.key().as_bytes()[0].wrapping_add(salt) < share
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 12, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_search_ends_at_the_same_interesting_case_every_time(seed in 0..100u64, salt: u8, share in 20..250u8, jobs in 1..6usize) {
+        let input = Case::new(generate::kernel(seed, 40).0);
+        let holds = arbitrary_predicate(&input, salt, share);
+        // Timing must not matter.
+        let jittery = |case: &Case| {
+            std::thread::sleep(std::time::UNIX_EPOCH.elapsed().map(|now| std::time::Duration::from_micros(u64::from(now.subsec_nanos() % 997))).unwrap());
+            holds(case)
+        };
+        let [one, other] = [Reducer::new(&holds), Reducer::new(&jittery)].map(|reducer| reducer.jobs(jobs).reduce(input.clone()).unwrap());
+        prop_assert!(matches!(one.stop_reason, StopReason::Finished), "{:?}", one.stop_reason);
+        prop_assert!(holds(&one.case) && one.case.size() <= input.size());
+        prop_assert_eq!(one.case.module().to_string(), other.case.module().to_string());
+    }
+
+    #[test]
+    fn no_single_edit_improves_the_result(seed in 0..100u64, salt: u8, share in 5..120u8, jobs in 1..6usize) {
+        let names = ["remove-instructions", "replace-with-constant", "fold-branches"];
+        let steps = names.map(|name| format!("{{ pass = \"{name}\" }}")).join(", ");
+        let schedule = Schedule::parse(&format!("[[stage]]\nrepeat = true\nsteps = [{steps}]")).unwrap();
+        let input = Case::new(generate::kernel(seed, 40).0);
+        let holds = arbitrary_predicate(&input, salt, share);
+        let result = Reducer::new(&holds).strategy(schedule).jobs(jobs).reduce(input).unwrap().case;
+        for pass in names.map(|name| passes::named(name).unwrap()) {
+            for smaller in pass.edits(&Subject::new(result.clone())).iter().filter_map(|edit| result.apply([edit], pass.sweep())) {
+                prop_assert!(smaller.size() >= result.size() || !holds(&smaller), "{:?}", pass);
+            }
+        }
+    }
+}
+
+#[test]
+fn every_built_in_strategy_finds_two_distant_instructions() {
+    let input = Case::new(generate::kernel(3, 600).0);
+    let count =
+        |case: &Case, name: &str| case.module().instructions().filter(|(_, found)| found.opcode.name() == name).count();
+    let holds = |case: &Case| count(case, "lop3") > 0 && count(case, "st") > 0;
+    for (name, most) in [("default", 3), ("thorough", 3), ("fast", 16)] {
+        let outcome =
+            Reducer::new(&holds).strategy(Schedule::named(name).unwrap()).jobs(2).reduce(input.clone()).unwrap();
+        assert!(outcome.case.size().instructions <= most, "{name}: {}", outcome.case.module());
+    }
+}
+
+#[test]
+fn a_result_that_was_accepted_by_chance_is_not_returned() {
+    let input = Case::new(generate::kernel(3, 100).0);
+    let calls = std::sync::atomic::AtomicUsize::new(0);
+    let is_real = |case: &Case| case.module().instructions().any(|(_, found)| found.opcode.name() == "st");
+    let once_wrong = |case: &Case| {
+        is_real(case) || case.size().instructions > 0 && calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == 0
+    };
+    let outcome = Reducer::new(&once_wrong).jobs(1).reduce(input).unwrap();
+    assert!(is_real(&outcome.case) && outcome.case.size().instructions <= 2, "{}", outcome.case.module());
+}
