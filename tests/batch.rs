@@ -211,6 +211,14 @@ fn bad_usage_is_refused_before_any_work() {
         assert!(String::from_utf8_lossy(&campaign.run(arguments, 2).stderr).contains(cause), "{arguments:?}");
     }
     assert_eq!((campaign.read("mine/index.html").as_str(), campaign.0.path().join("out").exists()), ("mine", false));
+}
+
+#[test]
+fn with_no_group_the_status_says_whose_problem_it_is() {
+    let campaign = three_findings();
+    campaign.write("in/empty.ptx", "");
     campaign.run(&["in", "-o", "out", "--test", "false"], 1);
-    assert_eq!(campaign.outline(), "failed: a b c");
+    assert_eq!(campaign.outline(), "failed: a b c empty");
+    campaign.write("in/future.ptx", ".version 99.0\n.target sm_90\n");
+    campaign.run(&["in/future.ptx", "-o", "out", "--compiler", "13.0.88"], 4);
 }

@@ -66,6 +66,11 @@ impl Entry {
         self.folder.join(RESULT)
     }
 
+    /// Whether the finding is not to blame for a failure: the machine could not test it, or no shard has.
+    pub fn is_untested(&self) -> bool {
+        self.outcome.is_err() && self.effort.is_none()
+    }
+
     pub(super) fn case(&self, recipe: &Recipe) -> Result<Case> {
         let path = self.result();
         let case = Case::from_text(fs::read(&path).map_err(Error::reading(&path))?).with_flags(recipe.flags.clone());

@@ -53,8 +53,9 @@ impl<'a> Task<'a> {
     pub fn of_source(batch: &'a Batch, source: &Source) -> Result<Task<'a>, Box<Entry>> {
         let folder = batch.folder.join(REDUCED).join(folder::name_for(&source.place()));
         let entry = Entry::pending(source.path.display().to_string(), &folder, String::new());
-        let (input, launch) =
-            unwound(|| source.read()).map_err(|error| Entry { outcome: Err(error.to_string()), ..entry.clone() })?;
+        let unread =
+            |error: Error| Entry { outcome: Err(error.to_string()), effort: Some(String::new()), ..entry.clone() };
+        let (input, launch) = unwound(|| source.read()).map_err(unread)?;
         let modules: Vec<_> = input
             .modules
             .iter()

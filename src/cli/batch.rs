@@ -101,7 +101,11 @@ pub fn run(arguments: Arguments, cancel: &Cancel) -> Result<u8> {
     } else {
         print(text + "\n")?;
     }
-    Ok(u8::from(summary.groups.is_empty()))
+    Ok(match reduced {
+        0 if entries.iter().any(Entry::is_untested) => 4,
+        0 => 1,
+        _ => 0,
+    })
 }
 
 /// An error's first line often only introduces the second.
