@@ -100,8 +100,8 @@ fn steps<'a>(facts: &Facts, files: &Files) -> Vec<Block<'a>> {
     if matches!(probe.suspect().compiler, Compiler::Ptxas(_)) {
         text += " It takes the compiler from `PTXAS`.";
     }
-    if probe.bug.control().is_some() {
-        text += " With `--control` it tries the good build instead.";
+    if let Some(control) = probe.bug.control() {
+        text += &format!(" With `--control` it tries {} instead.", build_name(control));
     }
     if !facts.is_confirmed {
         text += " The script is untested: it did not confirm the bug on the machine that made this report.";

@@ -14,6 +14,7 @@ mod probe;
 mod sass;
 mod script;
 mod source_lines;
+mod trial;
 mod versions;
 mod workarounds;
 
@@ -142,7 +143,7 @@ impl<'a> Report<'a> {
         files.add("input.ptx", probe.case().to_bytes());
         harness::add(&probe, &mut files)?;
         script::add(&probe, &mut files)?;
-        let unconfirmed = script::try_out(&probe, &files, self.program.as_deref())?;
+        let unconfirmed = trial::run(&probe, &files, self.program.as_deref())?;
         let facts = self.gather(probe, unconfirmed.is_none(), &mut files)?;
 
         let document = contents::describe(&facts, &files);

@@ -1,27 +1,17 @@
-//! `repro.sh`: the symptoms as a shell script that stands alone, and its trial in a fresh folder.
+//! `repro.sh`: the symptoms as a shell script that stands alone.
 
-use std::{
-    ffi::OsString,
-    fs,
-    path::Path,
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::fs;
 
 use askama::Template;
 use itertools::Itertools;
 
-use super::{folder::Files, privacy::compiler_name, probe::Probe, render};
+use super::{folder::Files, probe::Probe, render};
 use crate::{
     Error, Result, Symptoms,
     gpu::Options,
     oracle::{Bound, Failure, Resource, Script},
-    process::{self, End, Limits},
-    toolchain::{self, Build, Compiler, Tool},
+    toolchain::{Build, Compiler},
 };
-
-/// Besides the tests themselves, the script may have a program to build.
-const BUILD_TIME: Duration = Duration::from_secs(300);
 
 #[derive(Template)]
 #[template(path = "repro.sh", escape = "none")]
@@ -77,12 +67,18 @@ impl Repro<'_> {
     fn command(&self, build: &Build, role: &str) -> String {
         let mut build = build.clone();
         build.flags.extend((!self.symptoms.resources.is_empty()).then(|| "-v".to_owned()));
-        let ptxas = if role == "control" { r#""$CONTROL_PTXAS""# } else { r#""$PTXAS""# };
+        let is_own = role == "control" && self.control_has_own_ptxas();
+        let ptxas = if is_own { r#""$CONTROL_PTXAS""# } else { r#""$PTXAS""# };
         compile_command(&build, role, [ptxas, "input.ptx", &format!("{role}.cubin")])
     }
 
     fn control_has_own_ptxas(&self) -> bool {
-        self.control.is_some_and(|control| is_ptxas(control) && control.compiler != self.suspect.compiler)
+        is_ptxas(&self.suspect)
+            && self.control.is_some_and(|control| is_ptxas(control) && control.compiler != self.suspect.compiler)
+    }
+
+    fn needed_files(&self) -> String {
+        self.files.iter().map(|(name, _)| name).join(" ")
     }
 
     /// The harness's arguments for running what a build made.
@@ -209,50 +205,14 @@ pub fn commands(probe: &Probe, files: &Files) -> Vec<String> {
     lines
 }
 
-/// Runs the script as its reader will. Says why, if it does not find the bug with the suspect alone.
-pub fn try_out(probe: &Probe, files: &Files, program: Option<&Path>) -> Result<Option<String>> {
-    let (bundle, elsewhere) = (process::scratch_folder()?, process::scratch_folder()?);
-    files.write(&bundle.path().join("bundle"))?;
-    let mut variables: Vec<(&str, OsString)> = Vec::from_iter(program.map(|path| ("PTX_REDUCE", path.into())));
-    for (name, build) in [("CONTROL_PTXAS", probe.bug.control()), ("PTXAS", Some(&probe.suspect()))] {
-        variables.extend(build.and_then(|build| match &build.compiler {
-            Compiler::Ptxas(ptxas) => Some((name, ptxas.path.clone().into())),
-            Compiler::NvJitLink(library) => Some(("NVJITLINK", library.path.clone().into())),
-            _ => None,
-        }));
-    }
-    if probe.bug.symptoms().sass.is_some() {
-        variables.push(("NVDISASM", toolchain::locate(Tool::Nvdisasm, None, &|_| {}, &probe.cancel)?.path.into()));
-    }
-    let toolkits = toolchain::toolkits().map(|root| root.join("bin"));
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    variables.extend(std::env::join_paths(std::env::split_paths(&path).chain(toolkits)).map(|path| ("PATH", path)));
-
-    let run = |arguments: &[&str]| {
-        let prepare = || {
-            let mut command = Command::new("/bin/sh");
-            command.arg(bundle.path().join("bundle/repro.sh")).args(arguments).envs(variables.iter().cloned());
-            command.env("TMPDIR", elsewhere.path()).current_dir(elsewhere.path()).stdin(Stdio::null());
-            Ok(command)
-        };
-        let timeout = probe.bug.timeout().saturating_mul(2 * probe.tries() as u32).saturating_add(BUILD_TIME);
-        process::run(prepare, Limits { timeout: Some(timeout), ..Limits::default() }, &probe.cancel)
-    };
-    // A flaky symptom may escape one run of the script.
-    let mut finished = run(&[])?;
-    if probe.rate.is_flaky() && finished.end.is_success() {
-        finished = run(&[])?;
-    }
-    let said = finished.output.lines().tail(10).map(|line| format!("\n  {line}")).join("");
-    let suspect = compiler_name(&probe.suspect().compiler);
-    Ok((finished.end != End::Exited(1))
-        .then(|| format!("in a fresh folder, with {suspect}, repro.sh ended with {} and not 1:{said}", finished.end)))
-}
-
 #[test]
 fn the_shell_reads_a_quoted_word_back() {
     for word in ["", "-O3", "a b", "it's", "$(exit 1)", "`x`\n\\", "*", "~", "#"] {
-        let output = Command::new("/bin/sh").arg("-c").arg(format!("printf '%s|' {}", quote(word))).output().unwrap();
+        let output = std::process::Command::new("/bin/sh")
+            .arg("-c")
+            .arg(format!("printf '%s|' {}", quote(word)))
+            .output()
+            .unwrap();
         assert_eq!(String::from_utf8(output.stdout).unwrap(), format!("{word}|"));
     }
 }

@@ -8,10 +8,10 @@
 # PTXAS          the compiler (default: ptxas)
 {%- endif %}
 {%- if control_has_own_ptxas() %}
-# CONTROL_PTXAS  the good compiler (default: PTXAS)
+# CONTROL_PTXAS  the good compiler
 {%- endif %}
 {%- if files.has("nvjitlink.cpp") %}
-# NVJITLINK      the path of libnvJitLink.so
+# NVJITLINK      the path of libnvJitLink.so; CONTROL_NVJITLINK, if the good one is another
 {%- endif %}
 {%- if symptoms.sass.is_some() %}
 # NVDISASM       the disassembler (default: nvdisasm)
@@ -45,8 +45,8 @@ PTX_REDUCE=$(locate "${PTX_REDUCE:-ptx-reduce}")
 {%- endif %}
 {%- if compiles %}
 PTXAS=$(locate "${PTXAS:-ptxas}"){% if self::is_ptxas(suspect) %} || unsure "there is no ptxas; set PTXAS"{% endif %}
-{%- if control.is_some() %}
-CONTROL_PTXAS=$(locate "${CONTROL_PTXAS:-$PTXAS}")
+{%- if control_has_own_ptxas() %}
+CONTROL_PTXAS=$(locate "${CONTROL_PTXAS-}"){% if !is_relative %} || [ $role = suspect ]{% endif %} || unsure "set CONTROL_PTXAS to the good compiler"
 {%- endif %}
 {%- endif %}
 {%- if symptoms.sass.is_some() %}
@@ -63,8 +63,7 @@ here=$(dirname -- "$(readlink -f -- "$0")")
 work=$(mktemp -d) || unsure "there is no temporary folder"
 trap 'rm -rf "$work"' EXIT
 trap 'exit 2' HUP INT TERM
-{ cp -- "$here"/input.ptx "$work" && find "$here" -maxdepth 1 -type f -exec cp -t "$work" {} + && cd "$work"; } ||
-    unsure "the files beside this script cannot be copied"
+{ (cd "$here" && cp -- {{ needed_files() }} "$work") && cd "$work"; } || unsure "the files beside this script cannot be copied"
 ulimit -c 0
 {%- if let Some(command) = symptoms.rewrite %}
 
@@ -108,9 +107,12 @@ compile() {
         suspect) set -- {{ command(suspect, "suspect") }} ;;
         {%- endif %}
         {%- if let Some(build) = control %}
-        control) set -- {{ command(build, "control") }} ;;
+        control) set -- {% if files.has("nvjitlink.cpp") %}env NVJITLINK="${CONTROL_NVJITLINK:-${NVJITLINK:-libnvJitLink.so}}" {% endif %}{{ command(build, "control") }} ;;
         {%- endif %}
     esac
+    {%- if limit.is_none() && symptoms.memory_over.is_none() && symptoms.slower_than.is_none() %}
+    "$@" >"$name.log" 2>&1
+    {%- else %}
     (
         {%- if let Some(limit) = limit %}
         {{ limit }}
@@ -122,6 +124,7 @@ compile() {
         {%- endif %}
         exit $status
     ) >"$name.log" 2>&1
+    {%- endif %}
     status=$?
     cat "$name.log"
 }
