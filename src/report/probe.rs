@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use crate::{
     Bug, Cancel, Case, Error, Finding, Rate, Reason, Result, Verdict,
+    process::Limits,
     toolchain::{Build, Compiler},
 };
 
@@ -66,7 +67,19 @@ impl Probe<'_> {
         }
     }
 
+    /// Whether a build compiles a case's `.version` and `.target` alone. Some crash on a version that they do not know,
+    /// which must not be taken for the bug.
+    pub fn can_read(&self, build: &Build, case: &Case) -> Result<bool> {
+        let limits = Limits { timeout: Some(self.bug.timeout()), ..Limits::default() };
+        Ok(build.compile(&case.emptied().to_bytes(), limits, &self.cancel)?.finished.end.is_success())
+    }
+
     pub fn ask(&self, build: &Build, case: &Case) -> Result<Presence> {
+        let suspect = self.suspect_for(case);
+        let is_other_ptxas = build.compiler != suspect.compiler && matches!(build.compiler, Compiler::Ptxas(_));
+        if is_other_ptxas && !self.can_read(build, case)? && self.can_read(&suspect, case)? {
+            return Ok(Presence::NotApplicable);
+        }
         Ok(match self.judge(build, case)? {
             Verdict::Interesting(_) => Presence::Bug,
             Verdict::Uninteresting(Reason::Absent(_)) => Presence::Good,

@@ -29,6 +29,8 @@ struct Repro<'a> {
     /// A command that stops a compile which would not end.
     limit: Option<String>,
     tries: usize,
+    /// For a crash, a module with nothing in it that the suspect compiles.
+    empty: Option<String>,
     /// The name under which a test finds the PTX, and its shell command.
     test: Option<(String, String)>,
 }
@@ -155,6 +157,7 @@ pub fn add(probe: &Probe, files: &mut Files) -> Result<()> {
         .map(|resource| resource.bound)
         .chain(symptoms.slower_than)
         .chain(symptoms.memory_over);
+    let is_crash = matches!(probe.bug.failure(), Some(Failure::Signal(..))) && is_ptxas(&probe.suspect());
     let repro = Repro {
         symptoms,
         failure: probe.bug.failure(),
@@ -166,6 +169,8 @@ pub fn add(probe: &Probe, files: &mut Files) -> Result<()> {
         is_relative: bounds.into_iter().any(Bound::is_relative),
         limit: limit(probe),
         tries: probe.tries(),
+        empty: (is_crash && probe.can_read(&probe.suspect(), probe.case())?)
+            .then(|| probe.case().emptied().module().to_string()),
         test: symptoms.script.as_ref().map(test),
     };
     let text = render(&repro)?;

@@ -144,3 +144,17 @@ fn a_bundle_made_on_the_cpu_runs_on_a_gpu() {
         "arg.0[1]: expected 0x4, actual 0x14\n",
     );
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_sanitizers_report_is_the_failure() {
+    let desk = desk(
+        ".entry k(.param .u64 p) {\n.reg .b64 %p;\nld.param.u64 %p, [p];\nst.global.u16 [%p+2], 1;\n}\n",
+        ONE_WORD,
+    );
+    check(
+        &desk,
+        &["--sanitizer", "memcheck:Invalid __global__", "--rewrite", "sed s/+2]/+4]/"],
+        "Invalid __global__ write",
+    );
+}

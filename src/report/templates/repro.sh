@@ -160,6 +160,12 @@ check() {
 {%- match failure %}
 {%- when Some(Failure::Signal(signal, _)) %}
     [ "$status" = {{ 128 + signal }} ] || absent "it compiles"
+    {%- if let Some(text) = empty %}
+    # Some versions crash on any module whose .version they do not know.
+    printf %s {{ self::quote(text) }} >input.ptx
+    compile $role
+    [ "$status" = 0 ] || unsure "this compiler cannot even read an empty module"
+    {%- endif %}
 {%- when Some(Failure::Error(status, message)) %}
     [ "$status" = {{ status }} ] || absent "it compiles"
     {%- for part in self::fixed_parts(message) %}
