@@ -273,7 +273,10 @@ impl Bug {
         let builds = Builds { suspect: suspect.clone(), is_stand_in, ..self.builds.clone() };
         // As its own base, the case is neither a first check nor an edit that a guard must compare with another.
         let own = Finding { case: case.clone().with_flags(suspect.flags.clone()), observation: Observation::default() };
-        self.verdict(&Trial::new(&own.case, Some(&own), &builds, self.timeout, cancel))
+        // The case may be far larger than the one whose first check set the limit.
+        let [size, known] = [case, &self.input.case].map(|case| case.module().statements().len().max(1));
+        let timeout = self.symptoms.timeout.unwrap_or(self.timeout.saturating_mul(size.div_ceil(known) as u32));
+        self.verdict(&Trial::new(&own.case, Some(&own), &builds, timeout, cancel))
     }
 
     /// The text that the suspect is given for a case, which differs from the case's where there is a rewrite.

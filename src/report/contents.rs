@@ -74,7 +74,7 @@ fn title(facts: &Facts) -> String {
     };
     let opcodes = probe.case().module().instructions().filter(|(_, found)| !plain(found));
     let opcodes = opcodes.map(|(_, found)| format!("`{}`", found.opcode)).unique().collect_vec();
-    let culprit = facts.first_wrong.as_ref().filter(|wrong| wrong.was_watched);
+    let culprit = facts.first_wrong.as_ref();
     let what = match culprit.and_then(|wrong| wrong.instruction.split(' ').find(|word| !word.starts_with('@'))) {
         Some(opcode) => format!("from `{opcode}`"),
         None if (1..=TITLE_OPCODES).contains(&opcodes.len()) => format!("on {}", opcodes.join(", ")),
@@ -139,7 +139,9 @@ fn first_wrong<'a>(wrong: &FirstWrong) -> Vec<Block<'a>> {
         true => {
             "Each register was watched in a run of its own, and this is the earliest that was wrong. Watching a value can hide the bug, so the instructions that feed this one may have a part in it."
         }
-        false => "No register was wrong when it was watched, so this is the store of the wrong output.",
+        false => {
+            "This instruction computes the wrong output. No register was wrong when it was watched, so the bug also depends on how the value is used."
+        }
     };
     let operands = wrong.operands.iter().map(|(name, value)| [format!("Operand `{name}`"), value.clone()]);
     let results = [("Expected", expected), ("Actual", actual)]
@@ -250,6 +252,6 @@ fn reduction<'a>(facts: &Facts) -> Vec<Block<'a>> {
 
 fn code<'a>(facts: &'a Facts) -> Vec<Block<'a>> {
     let Some(diff) = &facts.diff else { return Vec::new() };
-    let note = "Registers and labels are renamed alike on both sides, so the halves of a 64-bit value need not have neighbouring numbers. `good.sass` and `bad.sass` are the listings as they were made.";
+    let note = "Registers are renamed alike on both sides, in lower case; the numbers say nothing of which ones form a pair. `good.sass` and `bad.sass` are the listings as they were made.";
     diff.is_sass.then(|| say(note)).into_iter().chain([Block::Diff(diff)]).collect()
 }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use askama::Template;
 use itertools::Itertools;
-use regex::Regex;
+use regex::{Captures, Regex};
 
 use super::{diff::Diff, render};
 use crate::Result;
@@ -65,10 +65,13 @@ fn spans(text: &str) -> Vec<(String, bool)> {
 }
 
 fn inline(text: &str) -> String {
-    let escaped = |letter: char| if r"\`*_[]<>|#&~$@".contains(letter) { format!("\\{letter}") } else { letter.into() };
+    // An underscore inside a word, as in `sm_90`, marks nothing.
+    static MARK: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"([[:alnum:]]_[[:alnum:]])|[\\`*_\[\]<>|#&~$@]").expect("a valid pattern"));
+    let escaped = |mark: &Captures| format!("{}{}", if mark.get(1).is_some() { "" } else { "\\" }, &mark[0]);
     let span = |(part, is_code): (String, bool)| match is_code {
         true => format!("`{part}`"),
-        false => part.chars().map(escaped).collect(),
+        false => MARK.replace_all(&part, escaped).into_owned(),
     };
     spans(text).into_iter().map(span).collect()
 }
@@ -86,7 +89,8 @@ fn highlighted(line: &str) -> Vec<(&str, &'static str)> {
     const CLASSES: [&str; 6] = ["comment", "string", "opcode", "directive", "register", "number"];
     static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
         let opcode = r"^\s*(?:@!?[%\w$]+\s+)?[A-Za-z][\w.]*(?:::[\w.]+)*(?:\s|;)";
-        let pattern = format!(r#"(//.*)|("[^"]*")|({opcode})|(\.[a-z]\w*)|(%[\w$.]+|\bU?[RP][\dZT]+\b)|(\b\d[\w.]*)"#);
+        let pattern =
+            format!(r#"(//.*)|("[^"]*")|({opcode})|(\.[a-z]\w*)|(%[\w$.]+|\bU?[RP][ZT]\b|\bu?[rp]\d+\b)|(\b\d[\w.]*)"#);
         Regex::new(&pattern).expect("a valid pattern")
     });
     let (mut pieces, mut done) = (Vec::new(), 0);

@@ -34,7 +34,7 @@ pub struct FirstWrong {
     pub result: String,
     pub expected: String,
     pub actual: String,
-    /// False if no register was wrong when watched, so that this is the store of the wrong output.
+    /// False if no register was wrong when watched, so that this is what computed the wrong output.
     pub was_watched: bool,
 }
 
@@ -65,7 +65,7 @@ pub fn find(probe: &Probe) -> Result<Option<FirstWrong>> {
         suspects = chunk[..chunk.len() - 1].to_vec();
     }
 
-    let at = first.map_or(path.store, |(step, ..)| step);
+    let at = first.map_or_else(|| producer(module, path).unwrap_or(path.store), |(step, ..)| step);
     let step = &path.steps[at];
     let instruction = module[step.statement].instruction();
     let shown = |value: &Value, bits| match (value.quality, module.symbols()[value.symbol].register_type()) {
@@ -81,7 +81,7 @@ pub fn find(probe: &Probe) -> Result<Option<FirstWrong>> {
     let element = probe.case().launch().map_or(Type::U64, |launch| launch.buffers[output.buffer].element);
     let (result, expected, actual) = match first {
         Some((_, value, actual)) => (name(value), shown(value, value.bits), shown(value, actual)),
-        None => ("the output".into(), show(element, output.expected), show(element, output.actual)),
+        None => ("output".into(), show(element, output.expected), show(element, output.actual)),
     };
     Ok(Some(FirstWrong {
         line: module.position(step.statement).line,
@@ -97,6 +97,14 @@ pub fn find(probe: &Probe) -> Result<Option<FirstWrong>> {
         actual,
         was_watched: first.is_some(),
     }))
+}
+
+/// The step that computed what the path's store writes.
+fn producer(module: &Module, path: &Path) -> Option<usize> {
+    let at = path.steps[path.store].statement;
+    let data = module[at].instruction().filter(|found| found.opcode.name() == "st")?.operands.get(1)?.name()?;
+    let symbol = module.symbols().lookup(at, data)?;
+    path.steps[..path.store].iter().rposition(|step| step.writes.iter().any(|value| value.symbol == symbol))
 }
 
 fn show(ty: Type, bits: u64) -> String {

@@ -167,7 +167,7 @@ impl<'a> Report<'a> {
         let bisection = self.bisect.then(|| self.optional("bisection", bisect::search(&probe, &versions, notify)));
         let bisection = bisection.transpose()?;
         bisection.iter().flatten().for_each(|found| notify(&found.to_string()));
-        let workarounds = workarounds::try_all(&probe, &versions, self.original, files)?;
+        let workarounds = workarounds::try_all(&probe, &versions, self.original, files, notify)?;
         workarounds.iter().filter_map(workarounds::Workaround::advice).for_each(|advice| notify(&advice));
         let mut source_lines = source_lines::surviving(&self.bug.input().case, &self.finding.case);
         if !source_lines.is_empty() {

@@ -9,6 +9,7 @@ use crate::{
 };
 
 /// A bug and the reproducer that the bundle holds.
+#[derive(Clone)]
 pub struct Probe<'a> {
     pub bug: &'a Bug,
     pub finding: Finding,
@@ -30,6 +31,8 @@ pub enum Presence {
     OtherFailure,
     #[strum(to_string = "unknown")]
     Unknown,
+    #[strum(to_string = "not tried")]
+    NotTried,
 }
 
 impl Probe<'_> {

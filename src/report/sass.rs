@@ -11,7 +11,8 @@ use similar::DiffTag;
 
 use super::diff::compare;
 
-static NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\bU?[RP]|\bB|\.L_x_)\d+\b").expect("a valid pattern"));
+static NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?i)(\bU?[RP]|\bB|\.L_x_)\d+\b").expect("a valid pattern"));
 
 /// A listing's instructions and labels, without addresses, padding and hints about the register cache.
 fn code(listing: &str) -> Vec<String> {
@@ -36,7 +37,7 @@ impl Numbering {
     fn rename(&mut self, lines: &[String]) -> Vec<String> {
         let mut new = |found: &Captures| {
             let count = self.counts.entry(found[1].to_owned()).or_default();
-            let next = || format!("{}{}", &found[1], std::mem::replace(count, *count + 1));
+            let next = || format!("{}{}", found[1].to_lowercase(), std::mem::replace(count, *count + 1));
             self.names.entry(found[0].to_owned()).or_insert_with(next).clone()
         };
         lines.iter().map(|line| NAME.replace_all(line, &mut new).into_owned()).collect()
@@ -47,7 +48,12 @@ impl Numbering {
 pub fn canonical(good: &str, bad: &str) -> [Vec<String>; 2] {
     let mut numbering = Numbering::default();
     let (good, bad) = (numbering.rename(&code(good)), code(bad));
-    let masked = |lines: &[String]| lines.iter().map(|line| NAME.replace_all(line, "${1}_").into_owned()).collect_vec();
+    let masked = |lines: &[String]| {
+        lines
+            .iter()
+            .map(|line| NAME.replace_all(line, |found: &Captures| found[1].to_lowercase()).into_owned())
+            .collect_vec()
+    };
     let alike = compare(&masked(&good), &masked(&bad)).into_iter().filter(|change| change.tag() == DiffTag::Equal);
     let lines = alike.flat_map(|same| same.old_range().zip(same.new_range()));
     let pairs = lines.flat_map(|(old, new)| NAME.find_iter(&bad[new]).zip(NAME.find_iter(&good[old])));
@@ -75,5 +81,5 @@ fn another_allocation_is_no_difference_but_swapped_operands_are() {
     ]);
     let [good, bad] = canonical(&good, &bad);
     let changed = bad.iter().filter(|line| !good.contains(line)).map(|line| line.trim()).collect_vec();
-    assert_eq!((good.len(), changed), (4, vec!["MOV R3, 0x9 ;", "IADD3 R2, R1, -R0, RZ ;"]));
+    assert_eq!((good.len(), changed), (4, vec!["MOV r3, 0x9 ;", "IADD3 r2, r1, -r0, RZ ;"]));
 }

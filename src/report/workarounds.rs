@@ -1,5 +1,7 @@
 //! Ways around a bug, each tried on the reproducer and on the original.
 
+use std::time::{Duration, Instant};
+
 use itertools::Itertools;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -11,12 +13,13 @@ use super::{
     versions::{Table, with_compiler},
 };
 use crate::{
-    Case, Edit, Pass, Result, Subject, passes,
+    Case, Edit, Error, Pass, Result, Subject, Verdict, passes,
     ptx::{Kind, Signature},
     toolchain::{Build, Compiler},
 };
 
-const REGISTER_LIMITS: [u32; 3] = [128, 64, 32];
+const REGISTER_LIMITS: [u32; 2] = [64, 32];
+const SLOW_ORIGINAL: Duration = Duration::from_secs(2);
 
 #[derive(Serialize)]
 pub struct Workaround {
@@ -65,6 +68,38 @@ impl Change {
     }
 }
 
+struct Original<'a> {
+    case: &'a Case,
+    /// How long it took to show the bug.
+    time: Duration,
+}
+
+impl<'a> Original<'a> {
+    fn check(probe: &Probe, case: &'a Case, notify: &dyn Fn(&str)) -> Result<Option<Original<'a>>> {
+        let started = Instant::now();
+        let verdict = probe.judge(&probe.suspect_for(case), case)?;
+        if !matches!(verdict, Verdict::Interesting(_)) {
+            notify(&format!("the original does not show the symptom, so nothing is tried on it: {verdict}"));
+            return Ok(None);
+        }
+        Ok(Some(Original { case, time: started.elapsed() }))
+    }
+
+    /// A slow original is spared what has already failed on the reproducer.
+    fn ask(&self, probe: &Probe, change: &Change, reproducer: Option<Presence>) -> Result<Option<Presence>> {
+        if self.time > SLOW_ORIGINAL && reproducer == Some(Presence::Bug) {
+            return Ok(Some(Presence::NotTried));
+        }
+        let Some((build, case)) = change.apply(probe, self.case) else { return Ok(None) };
+        // Outlining a large module can make its compile many times as long.
+        let limited = Probe { cancel: probe.cancel.within(Some(self.time * 4 + SLOW_ORIGINAL * 10)), ..probe.clone() };
+        match limited.ask(&build, &case) {
+            Err(Error::Cancelled) if !probe.cancel.is_cancelled() => Ok(Some(Presence::Unknown)),
+            result => result.map(Some),
+        }
+    }
+}
+
 /// Replaces each `.calltargets` list with the prototype of its first function.
 fn use_prototypes(subject: &Subject) -> Vec<Edit> {
     let module = subject.module();
@@ -81,12 +116,17 @@ fn use_prototypes(subject: &Subject) -> Vec<Edit> {
 }
 
 /// Those that cure the reproducer come first.
-pub fn try_all(probe: &Probe, table: &Table, original: Option<&Case>, files: &mut Files) -> Result<Vec<Workaround>> {
+pub fn try_all(
+    probe: &Probe,
+    table: &Table,
+    original: Option<&Case>,
+    files: &mut Files,
+    notify: &dyn Fn(&str),
+) -> Result<Vec<Workaround>> {
     if !probe.has_real_suspect() {
         return Ok(Vec::new());
     }
-    let shows_bug = |case: &Case| Ok(probe.ask(&probe.suspect_for(case), case)? == Presence::Bug);
-    let original = original.map(|case| shows_bug(case).map(|shows| shows.then_some(case))).transpose()?.flatten();
+    let original = original.map(|case| Original::check(probe, case, notify)).transpose()?.flatten();
     let levels = table.lower_levels().map(|(level, seen)| (Change::Level(level), Some(seen)));
     let good = table.other_compilers().filter(|(_, seen)| *seen == Presence::Good);
     let compilers = good.map(|(compiler, seen)| (Change::Compiler(compiler.clone()), Some(seen)));
@@ -103,11 +143,10 @@ pub fn try_all(probe: &Probe, table: &Table, original: Option<&Case>, files: &mu
     let changes = levels.chain(compilers).chain(untried.map(|change| (change, None))).collect_vec();
 
     let attempt = |(change, known): &(Change, Option<Presence>)| {
-        let ask =
-            |changed: &Option<(Build, Case)>| changed.as_ref().map(|(build, case)| probe.ask(build, case)).transpose();
         let changed = change.apply(probe, probe.case());
-        let reproducer = if known.is_some() { *known } else { ask(&changed)? };
-        let original = ask(&original.and_then(|case| change.apply(probe, case)))?;
+        let ask = || changed.as_ref().map(|(build, case)| probe.ask(build, case)).transpose();
+        let reproducer = if known.is_some() { *known } else { ask()? };
+        let original = original.as_ref().map(|original| original.ask(probe, change, reproducer)).transpose()?.flatten();
         let file = match (change, changed, reproducer) {
             (Change::Code(pass, _), Some((_, case)), Some(Presence::Good)) => {
                 Some((format!("{}.ptx", pass.name()), case))
@@ -131,12 +170,12 @@ pub fn try_all(probe: &Probe, table: &Table, original: Option<&Case>, files: &mu
 impl Workaround {
     /// A line for the user, if this helps at all.
     pub fn advice(&self) -> Option<String> {
-        let cured = match (self.reproducer == Presence::Good, self.original.map(|seen| seen == Presence::Good)) {
-            (true, None) => "the reproducer",
-            (true, Some(true)) => "the reproducer and the original",
-            (true, Some(false)) => "the reproducer, but not the original",
-            (false, Some(true)) => "the original only",
-            (false, _) => return None,
+        let cured = match (self.reproducer, self.original) {
+            (Presence::Good, Some(Presence::Good)) => "the reproducer and the original",
+            (Presence::Good, Some(Presence::Bug)) => "the reproducer, but not the original",
+            (Presence::Good, _) => "the reproducer",
+            (_, Some(Presence::Good)) => "the original only",
+            _ => return None,
         };
         Some(format!("workaround: {} (cures {cured})", self.description))
     }

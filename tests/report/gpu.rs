@@ -99,15 +99,23 @@ fn a_real_miscompile_is_shown_with_its_evidence() {
     assert!(desk.read("bundle/sass.diff").contains("@@"));
 }
 
+fn check_jit(compiler: &str) {
+    let (desk, build) = (wrong_code::desk(0), format!("{compiler} -O2 -maxrregcount=32"));
+    check(&desk, &["--compiler", &build, "--rewrite", "sed s/min.s32/max.s32/"], "FAIL\n");
+    assert!(desk.read("bundle/repro.cpp").contains("{CU_JIT_OPTIMIZATION_LEVEL, 2}, {CU_JIT_MAX_REGISTERS, 32}"));
+    wrong_code::check_first_wrong(&desk);
+}
+
 #[test]
 #[ignore = "needs a GPU"]
-fn the_drivers_compiler_is_given_the_same_options() {
-    for compiler in ["jit -O2 -maxrregcount=32", "jit-link -O2 -maxrregcount=32"] {
-        let desk = wrong_code::desk(0);
-        check(&desk, &["--compiler", compiler, "--rewrite", "sed s/min.s32/max.s32/"], "FAIL\n");
-        assert!(desk.read("bundle/repro.cpp").contains("{CU_JIT_OPTIMIZATION_LEVEL, 2}, {CU_JIT_MAX_REGISTERS, 32}"));
-        wrong_code::check_first_wrong(&desk);
-    }
+fn the_jit_is_given_the_same_options() {
+    check_jit("jit");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_jit_linker_is_given_the_same_options() {
+    check_jit("jit-link");
 }
 
 #[test]

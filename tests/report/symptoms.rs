@@ -24,7 +24,7 @@ fn a_crash_is_packaged_with_its_versions_and_workarounds() {
     assert_eq!(row(&manifest, "ptxas 13.2.78"), json!({ "-O0": "good", "-O1": "bug", "-O2": "bug", "-O3": "bug" }));
     assert_eq!(row(&manifest, "ptxas 12.0.140")["-O3"], "good");
     let readme = desk.read("bundle/README.md");
-    assert!(readme.starts_with("# ptxas 13.0.88 -O3 (sm\\_90): SIGSEGV on `lop3.b32`"), "{readme}");
+    assert!(readme.starts_with("# ptxas 13.0.88 -O3 (sm_90): SIGSEGV on `lop3.b32`"), "{readme}");
     assert!(readme.contains("| Compile with `-O0` | cured | cured |\n"), "{readme}");
     assert!(readme.contains("| Compile with `-O2` | still fails | still fails |\n"), "{readme}");
     assert!(desk.read("bundle/report.html").contains("<svg"));

@@ -174,7 +174,7 @@ check() {
 {%- when Some(Failure::Hang) %}
     [ "$status" = 124 ] || absent "it compiles in time"
 {%- when Some(Failure::Memory) %}
-    [ "$status" = 124 ] || grep -Eiq 'memory|bad_alloc' $role.log || absent "it compiles within the limit on memory"
+    [ "$status" = 124 ] || grep -Eiq 'memory allocation failure|out of memory|bad_alloc' $role.log || absent "it compiles within the limit on memory"
     [ "$status" != 0 ] || gone "it compiles within the limit on memory"
 {%- when None %}
 {%- endmatch %}
