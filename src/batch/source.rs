@@ -108,7 +108,15 @@ impl Source {
         if !fs::metadata(&self.ptx).map_err(Error::reading(&self.ptx))?.is_file() {
             return Err(Error::Input(format!("{} is not a file or a folder that can be read", self.ptx.display())));
         }
-        Ok((input::read(&self.ptx)?, self.launch.as_deref().map(Launch::load).transpose()?))
+        let launch = self.launch.as_deref().map(Launch::load).transpose()?;
+        // Every group gets a bundle, and nobody watches a batch.
+        if let Some(file) = self.launch.as_deref().map(Launch::outside_files).transpose()?.iter().flatten().next() {
+            return Err(Error::Input(format!(
+                "the launch file reads {}, which is outside its folder and would go into a bundle; copy it into that folder if it may be shared",
+                file.display()
+            )));
+        }
+        Ok((input::read(&self.ptx)?, launch))
     }
 }
 

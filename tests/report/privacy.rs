@@ -89,5 +89,8 @@ fn data_from_outside_the_launch_files_folder_needs_consent() {
         );
     }
     assert!(!desk.path("bundle").exists());
+    let batch =
+        Command::new(PROGRAM).args(["batch", "k.ptx", "-o", "batch"]).args(symptom).current_dir(&desk.0).output();
+    assert!(desk.read("batch/summary.json").contains("outside its folder"), "{batch:?}");
     assert!(desk.report(&[&symptom[..], &["--outside-files"]].concat()).contains("/key\n"));
 }
