@@ -1,6 +1,6 @@
 //! Keeping the user's names, comments and paths out of a bundle, and saying which could not be kept out.
 
-use std::{fs, sync::LazyLock};
+use std::{collections::VecDeque, fs, sync::LazyLock};
 
 use itertools::Itertools;
 use regex::{Captures, Regex, bytes};
@@ -17,6 +17,8 @@ use crate::{
 
 const PASSES: [&str; 5] =
     ["remove-debug-info", "remove-comments", "renumber-registers", "rename-symbols", "tidy-layout"];
+/// A bug that needs every one of thousands of names must not cost a test for each.
+const MOST_RENAMINGS: usize = 200;
 const MOST_LISTED: usize = 20;
 
 fn pattern(text: &str) -> Regex {
@@ -35,8 +37,7 @@ pub fn strip<'a>(bug: &'a Bug, finding: &Finding, cancel: &Cancel) -> Result<Pro
     }
     let finding = Finding { case: outcome.case, observation: outcome.observation };
     let mut probe = Probe { bug, finding, rate: outcome.rate, cancel: cancel.clone() };
-    let names = own_names(probe.case());
-    hide_names(&mut probe, &names, 0)?;
+    hide_names(&mut probe)?;
     Ok(probe)
 }
 
@@ -50,18 +51,17 @@ fn unprotected(case: &Case) -> Case {
 }
 
 /// `rename-symbols` changes all names or none. Where the bug needs some, this changes the others, by halves.
-fn hide_names(probe: &mut Probe, names: &[String], first_number: usize) -> Result<()> {
-    if names.is_empty() {
-        return Ok(());
-    }
-    let case =
-        renamed(probe.case(), &names.iter().zip(first_number..).map(|(name, n)| (&**name, format!("n_{n}"))).collect());
-    if let Verdict::Interesting(observation) = probe.judge(&probe.suspect(), &case)? {
-        probe.finding = Finding { case, observation };
-    } else if names.len() > 1 {
-        let (front, back) = names.split_at(names.len() / 2);
-        hide_names(probe, front, first_number)?;
-        hide_names(probe, back, first_number + front.len())?;
+fn hide_names(probe: &mut Probe) -> Result<()> {
+    let names = own_names(probe.case()).into_iter().zip(0..).map(|(name, n)| (name, format!("n_{n}"))).collect_vec();
+    let mut groups = VecDeque::from_iter((!names.is_empty()).then_some(&names[..]));
+    for _ in 0..MOST_RENAMINGS {
+        let Some(group) = groups.pop_front() else { break };
+        let case = renamed(probe.case(), &group.iter().map(|(old, new)| (&**old, new.clone())).collect());
+        if let Verdict::Interesting(observation) = probe.judge(&probe.suspect(), &case)? {
+            probe.finding = Finding { case, observation };
+        } else if group.len() > 1 {
+            groups.extend(group.chunks(group.len().div_ceil(2)));
+        }
     }
     Ok(())
 }
