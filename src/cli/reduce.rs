@@ -104,9 +104,10 @@ impl SearchArguments {
     pub fn strategy(&self) -> Result<Strategy> {
         let mut strategy = Strategy::named(&self.strategy)?;
         self.add_pass.iter().try_for_each(|name| passes::named(name).map(|pass| strategy.add(pass)))?;
-        let renaming = ["renumber-registers", "rename-symbols", "straighten-path", "replay-fragments"]
-            .into_iter()
-            .filter(|_| self.keep_names);
+        let renaming =
+            ["renumber-registers", "rename-symbols", "straighten-path", "replay-fragments", "replay-suppliers"]
+                .into_iter()
+                .filter(|_| self.keep_names);
         self.remove_pass.iter().map(String::as_str).chain(renaming).try_for_each(|name| strategy.remove(name))?;
         Ok(strategy)
     }

@@ -70,7 +70,8 @@ impl Summary<'_> {
             "fingerprint": self.outcome.fingerprint(),
             "other_failures": self.other_failures.iter().map(|(description, path)| json!({ "description": description, "file": path.to_string_lossy() })).collect::<Value>(),
             "passes": statistics.passes,
-            "history": statistics.history,
+            // The search's own clock starts after the first check.
+            "history": statistics.history.iter().map(|(at, size)| json!([at + self.seconds - statistics.seconds, size])).collect::<Value>(),
         })
     }
 

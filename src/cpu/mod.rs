@@ -16,7 +16,7 @@ mod value;
 
 pub use special::ThreadId;
 pub use stop::{Fault, FaultKind, Related, Stop};
-pub use trace::{Coverage, MemoryUse, Path, Quality, Step, Trace, Value};
+pub use trace::{Coverage, MemoryUse, Path, Quality, Step, Supplier, Trace, Value};
 
 use itertools::Itertools;
 
@@ -77,6 +77,18 @@ pub fn trace(module: &Module, launch: &Launch, output: Option<Pointer>, options:
     }
     let trace = machine.take_trace(output);
     machine.finish().map(|_| trace)
+}
+
+/// The history of a thread that a traced thread of the same run read from.
+pub fn trace_supplier(
+    module: &Module,
+    launch: &Launch,
+    supplier: Supplier,
+    options: &Options,
+) -> Result<Option<Path>, Stop> {
+    let program = Program::new(module);
+    let job = Job::new(&program, launch, options, false)?;
+    Ok(job.run(&mut Lessons::default(), Some(&Observer::new(module, Some(supplier.0))))?.take_trace(None).path)
 }
 
 /// What `bundled` lacks in a function, whether or not a run would reach it.

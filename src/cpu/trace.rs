@@ -83,9 +83,13 @@ pub struct MemoryUse {
     pub is_store: bool,
     /// The earlier steps whose stores this reads, also through the parameters of calls.
     pub writers: Vec<usize>,
-    /// Whether another thread stored some byte that this reads.
-    pub foreign: bool,
+    /// Another thread that stored some byte that this reads.
+    pub supplier: Option<Supplier>,
 }
+
+/// A thread that another one read from, for [`trace_supplier`](super::trace_supplier).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Supplier(pub(super) u32);
 
 #[derive(Clone)]
 pub(super) struct Observer<'a> {
@@ -168,19 +172,19 @@ impl<'a> Observer<'a> {
         self.steps.push(Step { statement, ran, frame: at.frame, reads, writes: Vec::new(), memory: None });
     }
 
-    /// Adds an access to the latest step. `is_foreign` says whether another thread was the last to write a byte.
-    pub fn access(&mut self, spot: Spot, access: MemoryUse, is_foreign: impl Fn(usize) -> bool) {
+    /// Adds an access to the latest step. `supplier` gives the last thread to write a byte, if it is another.
+    pub fn access(&mut self, spot: Spot, access: MemoryUse, supplier: impl Fn(usize) -> Option<Supplier>) {
         let Some(index) = self.steps.len().checked_sub(1) else { return };
         let (bytes, is_store) = (spot.offset..spot.offset + access.bytes, access.is_store);
         let memory = self.steps[index].memory.get_or_insert_with(|| access.clone());
         if is_store && !memory.is_store {
-            *memory = MemoryUse { writers: std::mem::take(&mut memory.writers), foreign: memory.foreign, ..access };
+            *memory = MemoryUse { writers: std::mem::take(&mut memory.writers), supplier: memory.supplier, ..access };
         }
         for offset in bytes {
             if is_store {
                 self.writers.insert((spot.region, offset), index);
-            } else if is_foreign(offset) {
-                memory.foreign = true;
+            } else if let Some(other) = supplier(offset) {
+                memory.supplier = Some(other);
             } else if let Some(writer) = self.writers.get(&(spot.region, offset))
                 && let Err(place) = memory.writers.binary_search(writer)
             {
@@ -201,8 +205,13 @@ impl<'a> Observer<'a> {
         }
     }
 
+    /// With no output named, the path leads to the thread's last store that another thread could read.
     pub fn into_trace(self, output: Option<Pointer>, identify: impl Fn(u32) -> ThreadId) -> Trace {
-        let store = output.and_then(|output| self.writers.get(&(output.buffer as u32, output.offset)).copied());
+        let is_shared = |memory: &MemoryUse| memory.is_store && matches!(memory.space, Space::Shared | Space::Global);
+        let store = match output {
+            Some(output) => self.writers.get(&(output.buffer as u32, output.offset)).copied(),
+            None => self.steps.iter().rposition(|step| step.memory.as_ref().is_some_and(is_shared)),
+        };
         let path =
             self.thread.zip(store).map(|(thread, store)| Path { thread: identify(thread), steps: self.steps, store });
         Trace { coverage: self.coverage, path }

@@ -67,6 +67,7 @@ registry! {
     drop_unexecuted,
     straighten_path,
     replay_fragments,
+    replay_suppliers,
     isolate_thread,
     simplify_addresses,
     store_earlier_value,

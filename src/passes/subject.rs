@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use itertools::Itertools;
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use crate::{
     Cancel, Case, Finding, Observation,
@@ -14,6 +15,7 @@ use crate::{
 
 /// How many wrong outputs are followed, where a pass can choose among them.
 const PATHS: usize = 6;
+const SUPPLIERS: usize = 16;
 
 /// Runs are traced only when a pass asks.
 pub struct Subject {
@@ -69,6 +71,26 @@ impl Subject {
     /// The history of the thread that wrote the first wrong output.
     pub fn path(&self) -> Option<&Path> {
         self.trace()?.path.as_ref()
+    }
+
+    /// The histories of the threads that the first wrong output's thread read from, then of those that they read from.
+    pub fn suppliers(&self) -> Vec<Path> {
+        let Some((launch, first)) = self.case.launch().zip(self.paths().first()) else { return Vec::new() };
+        let options = cpu::Options { step_budget: None, cancel: self.cancel.clone() };
+        let (mut found, mut seen, mut latest) = (Vec::new(), FxHashSet::default(), vec![first.clone()]);
+        while !latest.is_empty() {
+            let read_from = latest
+                .iter()
+                .flat_map(|path| &path.steps[..=path.store])
+                .filter_map(|step| step.memory.as_ref()?.supplier);
+            let new = read_from.filter(|supplier| seen.insert(*supplier)).take(SUPPLIERS - found.len()).collect_vec();
+            latest = new
+                .into_par_iter()
+                .filter_map(|supplier| cpu::trace_supplier(self.module(), launch, supplier, &options).ok()?)
+                .collect();
+            found.extend(latest.iter().cloned());
+        }
+        found
     }
 
     /// The histories of a few wrong outputs, the shortest first.

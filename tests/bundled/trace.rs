@@ -43,7 +43,7 @@ fn a_path_follows_values_through_memory_and_calls() {
     assert_eq!((path.thread.thread, path.store), ([40, 0, 0], index("st.global")));
     assert_eq!(memory("st.global").pointer, Some(Pointer { buffer: 1, offset: 160 }));
     assert!(step("st.global").reads.iter().any(|value| value.quality == Quality::Address));
-    assert!(!step("@p add").ran && memory("ld.shared").foreign);
+    assert!(!step("@p add").ran && memory("ld.shared").supplier.is_some());
     assert_eq!((step("shl.b32").frame, step("shl.b32").reads[0].bits, step("shl.b32").writes[0].bits), (1, 40, 80));
     assert_eq!(memory("ld.param.b32 a, [v]").writers, [index("st.param.b32 [v]")]);
     assert_eq!(memory("ld.param.b32 a, [r]").writers, [index("st.param.b32 [r]")]);

@@ -45,6 +45,25 @@ fn a_swapped_opcode_is_isolated_whether_it_feeds_data_or_a_branch() {
 }
 
 #[test]
+fn a_wrong_value_is_followed_into_the_thread_that_supplied_it() {
+    let filler = "add.u32 %r4, %r4, %r1;\n".repeat(250);
+    let folder = launched(&format!(
+        ".shared .align 4 .b8 slot[4];\nmov.u32 %r0, %tid.x;\nsetp.eq.u32 %p0, %r0, 1;\nld.global.u32 %r1, [%rd0];\nmov.u32 %r4, 0;\n{filler}\
+         @!%p0 bra wait;\npopc.b32 %r2, %r1;\nst.shared.u32 [slot], %r2;\nwait:\nbar.sync 0;\n@%p0 ret;\nld.shared.u32 %r3, [slot];\nst.global.u32 [%rd0+4], %r3;"
+    ));
+    folder.write("l.toml", LAUNCH.replace("block = [1", "block = [2"));
+    folder
+        .run("ptx-reduce k.ptx --launch l.toml --compiler bundled --rewrite 'sed s/popc/clz/' --json k.json")
+        .exits(0);
+    let passes = folder.json("k.json")["passes"].clone();
+    assert!(
+        passes.as_array().unwrap().iter().any(|pass| pass["name"] == "replay-suppliers" && pass["accepted"] == 1),
+        "{passes}"
+    );
+    assert_eq!(folder.instructions("k.reduced.ptx").len(), 3);
+}
+
+#[test]
 fn a_kernels_own_fault_is_never_blamed_on_a_compiler() {
     let folder = launched("mul.lo.u32 %r0, 3, 3;\nst.global.u32 [%rd0], %r0;\nst.global.u32 [%rd0+16], %r0;");
     folder.run("ptx-reduce k.ptx --launch l.toml --compiler 13.0.88").exits(3).says("line 12").says("--kernel-fault");

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     cpu::{
-        FaultKind, MemoryUse, Related,
+        FaultKind, MemoryUse, Related, Supplier,
         code::{Slot, Source, Transfer},
         memory::{Class, Conflict, Contention, Manner, ObjectName, Stamp, Storage, Viewer, Watch},
         value::{Cause, Datum, Kind, Mark, Mask, Shadow, lanes, low_bits, sign_extend},
@@ -261,8 +261,10 @@ impl Runner<'_, '_> {
         };
         let region = machine.memory.regions.get(spot.region as usize);
         let writer = |offset| region.and_then(|region| region.history.last_write(offset));
-        let access = MemoryUse { space, pointer, bytes, is_store, writers: Vec::new(), foreign: false };
-        observer.access(spot, access, |offset| writer(offset).is_some_and(|stamp| stamp.thread != thread));
+        let access = MemoryUse { space, pointer, bytes, is_store, writers: Vec::new(), supplier: None };
+        observer.access(spot, access, |offset| {
+            writer(offset).filter(|stamp| stamp.thread != thread).map(|stamp| Supplier(stamp.thread))
+        });
     }
 }
 

@@ -5,6 +5,7 @@ pub mod fresh;
 pub mod loops;
 pub mod recorded;
 pub mod replay;
+pub mod stretches;
 pub mod values;
 
 use crate::{

@@ -85,7 +85,7 @@ impl<'a> History<'a> {
 
     /// The store whose whole value a load reads back.
     pub fn forwarded(&self, step: usize) -> Option<usize> {
-        let memory = self.steps[step].memory.as_ref().filter(|memory| !memory.foreign)?;
+        let memory = self.steps[step].memory.as_ref().filter(|memory| memory.supplier.is_none())?;
         let [writer] = memory.writers[..] else { return None };
         let is_whole = |at: usize, opcode: &str, data: usize| {
             let access = self.instruction(at).filter(|access| access.opcode.name() == opcode)?;
@@ -256,7 +256,8 @@ impl<'a> Replay<'a> {
     /// The edit that makes this kernel the whole module.
     pub fn into_edit(mut self, subject: &Subject) -> Option<Edit> {
         let (module, old) = (subject.module(), subject.case.launch()?);
-        let element = old.buffers[self.history.steps.last()?.memory.as_ref()?.pointer?.buffer].element;
+        let output = self.history.steps.last()?.memory.as_ref()?.pointer;
+        let element = output.map_or(Type::U32, |output| old.buffers[output.buffer].element);
         let arguments = vec![Argument::Pointer(Pointer { buffer: 0, offset: 0 })];
         let mut launch = Launch {
             arguments,
