@@ -41,6 +41,8 @@ const NARROW: usize = 2;
 
 type SymptomsFor<'a> = dyn Fn(&OsStr, Option<&BuildHint>) -> Result<Symptoms> + Sync + 'a;
 
+type Notify<'a> = dyn Fn(&str) + Sync + 'a;
+
 /// An output folder, and how findings are reduced into it. Many threads, and many processes, can work on one.
 pub struct Batch<'a> {
     folder: PathBuf,
@@ -50,6 +52,8 @@ pub struct Batch<'a> {
     jobs: usize,
     time_limit: Option<Duration>,
     cancel: Cancel,
+    notify: Box<Notify<'a>>,
+    program: Option<PathBuf>,
     /// Every ptxas on this machine.
     versions: OnceLock<Vec<Installed>>,
 }
@@ -75,6 +79,8 @@ impl<'a> Batch<'a> {
             jobs: thread::available_parallelism().map_or(1, NonZero::get),
             time_limit: None,
             cancel: Cancel::new(),
+            notify: Box::new(|_| {}),
+            program: None,
             versions: OnceLock::new(),
         })
     }
@@ -95,6 +101,16 @@ impl<'a> Batch<'a> {
 
     pub fn cancel(self, cancel: &Cancel) -> Self {
         Batch { cancel: cancel.clone(), ..self }
+    }
+
+    /// Is told what a bundle reveals of the original, and when its `repro.sh` does not confirm the bug.
+    pub fn notify(self, notify: impl Fn(&str) + Sync + 'a) -> Self {
+        Batch { notify: Box::new(notify), ..self }
+    }
+
+    /// As [`Report::program`](crate::report::Report::program).
+    pub fn program(self, path: impl Into<PathBuf>) -> Self {
+        Batch { program: Some(path.into()), ..self }
     }
 
     /// Reduces a finding that is in memory, under a name that no other has. Trouble with the finding is in the entry;

@@ -104,7 +104,18 @@ impl Batch<'_> {
             if staging.exists() {
                 fs::remove_dir_all(&staging).map_err(Error::writing(&staging))?;
             }
-            Report::new(&bug, bug.input()).cancel(&self.cancel).write(&staging)?;
+            let report = self.program.iter().fold(Report::new(&bug, bug.input()), Report::program);
+            let bundle = report.cancel(&self.cancel).write(&staging)?;
+            if !bundle.revealed.is_empty() {
+                (self.notify)(&format!(
+                    "{} reveals what the bug needs: {}",
+                    path.display(),
+                    bundle.revealed.join(", ")
+                ));
+            }
+            if let Some(why) = bundle.unconfirmed {
+                (self.notify)(&format!("{} is not confirmed: {why}", path.display()));
+            }
             fs::rename(&staging, &path).map_err(Error::writing(&path))?;
         }
         Ok(path)

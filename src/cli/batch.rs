@@ -65,6 +65,8 @@ pub fn run(arguments: Arguments, cancel: &Cancel) -> Result<u8> {
     let mut batch = Batch::with(&arguments.output, identity, |name, hint| symptoms.resolve(name, hint, &say, cancel))?
         .strategy(strategy)
         .jobs(search.jobs())
+        .notify(|line| note(line))
+        .program(std::env::current_exe().map_err(Error::cannot("find this program"))?)
         .cancel(cancel);
     if let Some(limit) = search.time_limit {
         batch = batch.time_limit(limit);

@@ -10,7 +10,7 @@ use super::{
     figure::{Cost, Figures},
     guard::Defined,
     kernel_fault::KernelFault,
-    output::Output,
+    output::{Disassembler, Output},
     trial::{Builds, Check, Halt, Judged, Trial},
     until_shown,
     wrong_code::WrongCode,
@@ -127,6 +127,7 @@ impl Symptoms {
             control,
             rewrite: self.rewrite.clone(),
             verbose: !self.resources.is_empty(),
+            huge_pages: false,
             is_stand_in: false,
         };
         let case = case
@@ -166,7 +167,10 @@ impl Symptoms {
             add(Box::new(Figures::new(&self.resources, &builds)?))?;
         }
         if let Some(pattern) = &self.sass {
-            add(Box::new(Output::Sass(pattern.clone(), toolchain::locate(Tool::Nvdisasm, None, notify, cancel)?)))?;
+            add(Box::new(Output::Sass(
+                pattern.clone(),
+                Disassembler::new(toolchain::locate(Tool::Nvdisasm, None, notify, cancel)?),
+            )))?;
         }
         if let Some(script) = &self.script {
             add(Box::new(script.clone()))?;
@@ -187,6 +191,9 @@ impl Symptoms {
         }
 
         let (checks, observations): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
+        let measures_cost = self.slower_than.is_some() || self.memory_over.is_some();
+        builds.huge_pages =
+            !measures_cost && failure.as_ref().map_or(Ok(true), |failure| failure.survives_huge_pages(&trial))?;
         builds.control.take_if(|_| !keeps_control);
         Ok(Bug {
             symptoms: self.clone(),

@@ -79,6 +79,20 @@ impl Failure {
         (128 << 20) + ((case.module().statements().len() as u64) << 16)
     }
 
+    /// Whether the input fails alike with its heap laid out otherwise. A crash is tried, if that is quick.
+    pub(super) fn survives_huge_pages(&self, trial: &Trial) -> Judged<bool> {
+        const QUICK: Duration = Duration::from_millis(500);
+        Ok(match self {
+            Failure::Error(..) => true,
+            Failure::Signal(..) if trial.case.module().statements().len() < 20_000 => {
+                let limits = Limits { cpu_time: Some(QUICK), locate_crash: true, huge_pages: true, ..trial.limits() };
+                let compiled = trial.suspect_build().compile(trial.suspect_text()?, limits, trial.cancel)?;
+                Failure::of(&compiled.finished).is_some_and(|failure| failure.is_like(self))
+            }
+            _ => false,
+        })
+    }
+
     /// Whether two failures of one compiler may be the same bug.
     pub fn is_like(&self, other: &Failure) -> bool {
         match (self, other) {

@@ -1,6 +1,8 @@
 //! Symptoms that are a pattern in what a compiler prints or produces.
 
+use parking_lot::Mutex;
 use regex::Regex;
+use rustc_hash::FxHashMap;
 
 use super::{
     Observation, Reason,
@@ -13,31 +15,43 @@ use crate::{
 
 pub(super) enum Output {
     Message(Regex),
-    /// With the disassembler.
-    Sass(Regex, Installed),
+    Sass(Regex, Disassembler),
+}
+
+/// nvdisasm takes twenty times as long as a small compile, and many candidates compile to one cubin.
+pub(super) struct Disassembler {
+    nvdisasm: Installed,
+    matches: Mutex<FxHashMap<blake3::Hash, Option<String>>>,
+}
+
+impl Disassembler {
+    pub fn new(nvdisasm: Installed) -> Disassembler {
+        Disassembler { nvdisasm, matches: Mutex::default() }
+    }
+}
+
+/// The line where a pattern first matches.
+fn matching_line(pattern: &Regex, text: &str) -> Option<String> {
+    let start = text[..pattern.find(text)?.start()].rfind('\n').map_or(0, |at| at + 1);
+    Some(text[start..].lines().next().unwrap_or_default().trim().to_owned())
 }
 
 impl Output {
-    /// The line where the pattern first matches.
     fn find(&self, compiled: &Compiled, trial: &Trial) -> Judged<Option<String>> {
-        let (pattern, text) = match self {
-            Output::Message(pattern) => (pattern, compiled.finished.output.clone()),
-            Output::Sass(pattern, nvdisasm) => {
-                let lack = || {
-                    Error::Input("this compiler gives no cubin to disassemble; for the driver's, use `jit-link`".into())
-                };
-                (pattern, toolchain::disassemble(nvdisasm, compiled.cubin.as_ref().ok_or_else(lack)?, trial.cancel)?)
-            }
+        let (pattern, disassembler) = match self {
+            Output::Message(pattern) => return Ok(matching_line(pattern, &compiled.finished.output)),
+            Output::Sass(pattern, disassembler) => (pattern, disassembler),
         };
-        let line = |start: usize| {
-            text[text[..start].rfind('\n').map_or(0, |at| at + 1)..]
-                .lines()
-                .next()
-                .unwrap_or_default()
-                .trim()
-                .to_owned()
-        };
-        Ok(pattern.find(&text).map(|found| line(found.start())))
+        let lack =
+            || Error::Input("this compiler gives no cubin to disassemble; for the driver's, use `jit-link`".into());
+        let cubin = compiled.cubin.as_ref().ok_or_else(lack)?;
+        let key = blake3::hash(cubin);
+        if let Some(known) = disassembler.matches.lock().get(&key) {
+            return Ok(known.clone());
+        }
+        let found = matching_line(pattern, &toolchain::disassemble(&disassembler.nvdisasm, cubin, trial.cancel)?);
+        disassembler.matches.lock().insert(key, found.clone());
+        Ok(found)
     }
 }
 

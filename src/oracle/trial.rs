@@ -61,6 +61,8 @@ pub(super) struct Builds {
     pub rewrite: Option<String>,
     /// Whether ptxas is to print its resource figures.
     pub verbose: bool,
+    /// Whether candidates are compiled with [`Limits::huge_pages`]. The input and the result never are.
+    pub huge_pages: bool,
     /// The suspect is not the one that the bug was found with, so a crash may lie at another address.
     pub is_stand_in: bool,
 }
@@ -178,6 +180,7 @@ impl<'a> Trial<'a> {
         if self.builds.verbose && !build.flags.iter().any(|flag| flag == "-v" || flag == "--verbose") {
             build.flags.push("-v".into());
         }
+        let limits = Limits { huge_pages: self.builds.huge_pages && self.parent().is_some(), ..limits };
         Ok(build.compile(text, limits, self.cancel)?)
     }
 }

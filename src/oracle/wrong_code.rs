@@ -332,7 +332,8 @@ pub fn run(
     }
     let suspect = build.targeting(module, Some(&Gpu::shared()?.architecture()));
     let case = Case::new(module.clone()).with_launch(launch.clone()).with_flags(suspect.flags.clone());
-    let builds = Builds { suspect, control: None, rewrite: None, verbose: false, is_stand_in: false };
+    let builds =
+        Builds { suspect, control: None, rewrite: None, verbose: false, huge_pages: false, is_stand_in: false };
     let trial = Trial::new(&case, None, &builds, Symptoms::FIRST_TIMEOUT, cancel);
     match (Runner { defined: None, sanitizer: None, timeout: timeout.unwrap_or(FIRST_RUN) }).suspect(&trial) {
         Ok(Ok((outputs, _))) => Ok(outputs),

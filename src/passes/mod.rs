@@ -83,14 +83,11 @@ registry! {
 }
 
 pub fn named(name: &str) -> Result<Pass> {
-    let passes = all();
-    let nearest =
-        passes.into_iter().min_by_key(|pass| strsim::levenshtein(pass.name(), name)).expect("there are passes");
-    match nearest.name() == name {
-        true => Ok(nearest),
-        false => Err(Error::Input(format!(
-            "there is no pass `{name}`; the nearest is `{}`, and `ptx-reduce passes` lists them all",
-            nearest.name()
-        ))),
-    }
+    all().into_iter().find(|pass| pass.name() == name).ok_or_else(|| {
+        let nearest =
+            all().iter().map(Pass::name).min_by_key(|known| strsim::levenshtein(known, name)).unwrap_or_default();
+        Error::Input(format!(
+            "there is no pass `{name}`; the nearest is `{nearest}`, and `ptx-reduce passes` lists them all"
+        ))
+    })
 }

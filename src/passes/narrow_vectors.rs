@@ -17,7 +17,7 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         let data = usize::from(access.opcode.name() == "st");
         let (base, offset) = access.operands.get(1 - data)?.address()?;
         let (size, vector) = (access.opcode.ty()?.bytes() as i64, format!("v{}", access.opcode.vector()));
-        let elements = access.operands.get(data)?.children().iter().zip(0..).filter(|(element, _)| element.name().is_none_or(|name| name != "_"));
+        let elements = access.operands.get(data).filter(|data| matches!(data, Operand::Vector(_)))?.children().iter().zip(0..).filter(|(element, _)| element.name().is_none_or(|name| name != "_"));
         let keep = |(element, position): (&Operand, i64)| {
             change_instruction(module, index, |scalar| {
                 scalar.opcode = access.opcode.map_modifiers(|modifier| (*modifier != vector).then(|| modifier.clone()));
@@ -27,5 +27,5 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         };
         Some(elements.map(keep).collect())
     };
-    by_rank(module.instructions().filter(|(_, access)| matches!(access.opcode.name(), "ld" | "st") && access.opcode.vector() > 1).filter_map(choices))
+    by_rank(module.instructions().filter(|(_, access)| matches!(access.opcode.name(), "ld" | "st")).filter_map(choices))
 }

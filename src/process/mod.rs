@@ -32,6 +32,9 @@ pub struct Limits {
     pub memory: Option<u64>,
     /// Trace the child, to learn where it crashes.
     pub locate_crash: bool,
+    /// Have glibc put the child's heap in huge pages. That saves a short run of ptxas a quarter of its time, and
+    /// changes its memory's size and layout.
+    pub huge_pages: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -113,6 +116,10 @@ fn run_once(mut command: Command, limits: Limits, cancel: &Cancel) -> Result<(Fi
     let mut handle = || handles.next().expect("there are three").map_err(Error::cannot("open a temporary file"));
     adopt(command.stdout(handle()?).stderr(handle()?))?;
     let supervised_log = handle()?;
+
+    if limits.huge_pages && std::env::var_os("GLIBC_TUNABLES").is_none() {
+        command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216");
+    }
 
     let started = Instant::now();
     let pid = command.spawn().map_err(Error::cannot(format!("start {program}")))?.id();
