@@ -2,6 +2,7 @@
 
 mod edit;
 mod mend;
+pub(crate) mod needs;
 mod shape;
 mod size;
 mod sweep;

@@ -31,6 +31,7 @@ registry! {
     remove_effects,
     remove_instructions,
     remove_pairs,
+    remove_unneeded,
     drop_dead_code,
     drop_unused_declarations,
     inline_calls,

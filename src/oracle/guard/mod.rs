@@ -1,7 +1,6 @@
 //! Keeping candidates defined: by running them on `bundled`, or where it cannot, by refusing risky edits.
 
 mod fixed;
-mod pointers;
 
 use super::{
     Observation, Reason,
