@@ -164,6 +164,7 @@ pub(super) fn splice<'a>(case: &Case, edits: impl IntoIterator<Item = &'a Edit>)
         module: Module::new(statements),
         flags,
         launch: launch.or(case.launch.as_ref()).cloned(),
+        is_guarded: case.is_guarded,
         derived: Arc::default(),
     })
 }

@@ -34,6 +34,8 @@ pub struct Case {
     module: Module,
     flags: Vec<String>,
     launch: Option<Arc<Launch>>,
+    /// Whether a launch that is not its own runs this case, so that it too must stay defined.
+    is_guarded: bool,
     derived: Arc<Derived>,
 }
 
@@ -51,7 +53,7 @@ struct Derived {
 
 impl Case {
     pub fn new(module: Module) -> Case {
-        Case { module, flags: Vec::new(), launch: None, derived: Arc::default() }
+        Case { module, flags: Vec::new(), launch: None, is_guarded: false, derived: Arc::default() }
     }
 
     /// Any text is a case, whether it is valid PTX or not.
@@ -65,7 +67,7 @@ impl Case {
     }
 
     pub fn with_module(&self, module: Module) -> Case {
-        Case { module, flags: self.flags.clone(), launch: self.launch.clone(), derived: Arc::default() }
+        Case { module, derived: Arc::default(), ..self.clone() }
     }
 
     pub fn with_launch(self, launch: Launch) -> Case {
@@ -74,6 +76,10 @@ impl Case {
 
     pub fn with_flags(self, flags: Vec<String>) -> Case {
         Case { flags, derived: Arc::default(), ..self }
+    }
+
+    pub(crate) fn guarded(self, is_guarded: bool) -> Case {
+        Case { is_guarded, ..self }
     }
 
     pub fn module(&self) -> &Module {
@@ -156,7 +162,7 @@ impl Case {
         case = mend::drop_dangling_uses(self, case);
         case = mend::drop_orphaned_arguments(self, case);
         case = sweep::sweep(self, case, sweep);
-        if case.launch.is_some() {
+        if case.launch.is_some() || case.is_guarded {
             case = mend::define_new_reads(self, case);
         }
         let kinds = |case: &Case| itertools::Itertools::counts(case.problems().iter().map(std::mem::discriminant));

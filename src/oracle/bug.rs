@@ -132,6 +132,7 @@ impl Symptoms {
         };
         let case = case
             .clone()
+            .guarded(self.guard.is_some())
             .with_flags(if case.flags().is_empty() { &builds.suspect.flags } else { case.flags() }.to_vec());
         let (bug, rate) = until_shown(|| self.observe(&case, builds.clone(), notify, cancel).map_err(Halt::on_input))?;
         Ok(Bug { rate, ..bug })
