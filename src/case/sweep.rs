@@ -102,8 +102,17 @@ pub(crate) fn dead_code(case: &Case, kept: &FxHashSet<u64>) -> Vec<usize> {
         .chain(outside)
         .collect();
     while let Some(range) = work.pop() {
-        let users = range.filter(|&index| live.contains(index) || module[index].instruction().is_none());
-        for symbol in users.flat_map(|index| symbols.references(index)).map(|used| &symbols[used.symbol()]) {
+        // A list of targets counts only through a live call.
+        let users = range.filter(|&index| match module[index].kind() {
+            Kind::Instruction(_) => live.contains(index),
+            Kind::Targets(_) => is_kept(index),
+            _ => true,
+        });
+        let named = |index: usize| {
+            let listed = if module[index].effect() == Some(Effect::Call) { module.callees(index) } else { Vec::new() };
+            symbols.references(index).iter().map(|used| used.symbol()).chain(listed)
+        };
+        for symbol in users.flat_map(named).map(|symbol| &symbols[symbol]) {
             if symbol.kind == SymbolKind::Function && called.insert(symbol.declared_at) {
                 work.extend(module.function_at(symbol.declared_at).map(|function| function.body.clone()));
             }
