@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Access, Module, Reference, Space, SymbolId};
+use super::{Access, Module, Reference, Space, SymbolId, stretches::Stretches};
 
 /// A statement's index, a merge's index past the statements, or one of the two constants.
 type Source = u32;
@@ -40,7 +40,9 @@ struct Builder<'a> {
     found: DefUse,
     /// For each block, the end of the last block in the text from which a path leads to it.
     reached_from: Vec<usize>,
-    leaving: FxHashMap<(usize, SymbolId), Source>,
+    stretches: Stretches,
+    /// Each symbol with each block that writes it, and its source at that block's end. Sorted to fill the merges.
+    leaving: Vec<((SymbolId, usize), Source)>,
     entering: FxHashMap<(usize, SymbolId), Source>,
     unfilled: Vec<(usize, SymbolId, Source)>,
 }
@@ -70,7 +72,8 @@ impl DefUse {
             module,
             found,
             reached_from: reached_from(module),
-            leaving: FxHashMap::default(),
+            stretches: Stretches::of(module.flow().blocks()),
+            leaving: Vec::new(),
             entering: FxHashMap::default(),
             unfilled: Vec::new(),
         };
@@ -261,23 +264,31 @@ impl Builder<'_> {
                     }
                 }
             }
-            self.leaving.extend(written.into_iter().map(|symbol| ((id, symbol), latest[symbol].1)));
+            self.leaving.extend(written.into_iter().map(|symbol| ((symbol, id), latest[symbol].1)));
         }
     }
 
     /// Fills the merges, after which nothing asks about the function's blocks again.
     fn finish_function(&mut self) {
+        let mut leaving = std::mem::take(&mut self.leaving);
+        leaving.sort_unstable();
+        let last_write = |symbol: SymbolId, before: usize| {
+            let earlier = leaving[..leaving.partition_point(|(key, _)| *key < (symbol, before))].last();
+            earlier.filter(|((written, _), _)| *written == symbol).map(|&((_, writer), source)| (writer, source))
+        };
         while let Some((block, symbol, merge)) = self.unfilled.pop() {
-            let block = &self.module.flow().blocks()[block];
-            let mut inputs = Vec::from_iter(block.is_entry.then(|| self.initial(symbol)));
-            for &predecessor in &block.predecessors {
-                let written = self.leaving.get(&(predecessor, symbol)).copied();
-                inputs.push(written.unwrap_or_else(|| self.source_outside(predecessor, symbol)));
+            let top = self.stretches.top(block, last_write(symbol, block).map_or(0, |(writer, _)| writer + 1));
+            let (own, mut inputs) = (&self.module.flow().blocks()[block], Vec::new());
+            inputs.extend(own.is_entry.then(|| self.initial(symbol)));
+            inputs.extend((top < block).then(|| self.source_outside(top, symbol)));
+            for &predecessor in own.predecessors.iter().filter(|_| top == block) {
+                let written = last_write(symbol, predecessor + 1).filter(|(writer, _)| *writer == predecessor);
+                inputs.push(written.map_or_else(|| self.source_outside(predecessor, symbol), |(_, source)| source));
             }
             let merge = merge as usize - self.found.statements;
             self.found.merges[merge] = self.found.store(&inputs);
         }
-        (self.leaving, self.entering) = Default::default();
+        self.entering = FxHashMap::default();
     }
 }
 

@@ -13,6 +13,7 @@ mod opcode;
 mod operand;
 mod parse;
 mod print;
+mod stretches;
 mod symbols;
 mod syntax;
 mod table;
