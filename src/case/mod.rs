@@ -114,7 +114,11 @@ impl Case {
                 buffer.data = crate::launch::Data::new(buffer.data.hash().to_vec());
             }
             postcard::to_io(&(&self.flags, launch), &mut hasher).expect("hashing cannot fail");
-            hasher.update(&self.to_bytes()).finalize()
+            // In batches: single statements are too short to hash quickly, and the whole text may be large.
+            for batch in self.module.statements().chunks(1 << 12) {
+                hasher.update(&batch.iter().map(Statement::text).collect::<Vec<_>>().concat());
+            }
+            hasher.finalize()
         })
     }
 

@@ -24,7 +24,7 @@ fn choices(subject: &Subject) -> Option<Vec<Edit>> {
     let launch = case.launch().filter(|launch| launch.grid != [1; 3] || launch.block != [1; 3])?;
     let (kernel, alone) = (recorded::kernel(case)?, Launch { grid: [1; 3], block: [1; 3], cluster: None, ..launch.clone() });
     let mut bases = Bases::new(case);
-    let direct = recorded::fixed_accesses(case, path).into_iter().fold(Edit::new(), |edit, (index, place)| bases.redirect(edit.clone(), index, place).unwrap_or(edit));
+    let direct = recorded::fixed_accesses(case, path).into_iter().filter_map(|(index, place)| bases.redirect(index, place)).fold(Edit::new(), Edit::and);
     let with_parameters = |edit: Edit, added: Vec<Declaration>| {
         change_header(edit, module, kernel.header, |header| {
             header.signature.tuning.retain(|directive| !directive.name.starts_with(".req"));

@@ -44,7 +44,7 @@ fn pack(subject: &Subject, launch: &Launch) -> Option<Edit> {
             bytes.extend_from_slice(old);
             bytes.len() - size
         });
-        edit = bases.redirect(edit, index, Pointer { buffer: place.buffer, offset })?;
+        edit = edit.and(bases.redirect(index, Pointer { buffer: place.buffer, offset })?);
     }
     let mut packed = launch.clone();
     for (buffer, bytes) in contents.into_iter().enumerate().filter(|(_, bytes)| !bytes.is_empty()) {

@@ -15,5 +15,5 @@ pub fn pass() -> Pass {
 fn edits(subject: &Subject) -> Vec<Edit> {
     let mut bases = Bases::new(&subject.case);
     let accesses = subject.path().map(|path| fixed_accesses(&subject.case, path)).unwrap_or_default();
-    accesses.into_iter().filter_map(|(index, place)| bases.redirect(Edit::new(), index, place)).collect()
+    accesses.into_iter().filter_map(|(index, place)| bases.redirect(index, place)).collect()
 }

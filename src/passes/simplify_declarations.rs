@@ -5,6 +5,7 @@
 //! .maxntid 128
 //! ```
 
+use itertools::Itertools;
 use super::support::{by_rank, change_declaration, change_header, declarations, headers};
 use crate::{Edit, Pass, Subject, ptx::{Declaration, Header}};
 
@@ -15,9 +16,10 @@ pub fn pass() -> Pass {
 fn edits(subject: &Subject) -> Vec<Edit> {
     let module = subject.module();
     let plain = |parameter: &mut Declaration| parameter.qualifiers.retain(|_| parameter.ty.is_none());
+    let counts = headers(module).counts_by(|(_, header)| &header.signature.name);
     let of_header = |(index, header): (usize, &Header)| {
         // A function's prototypes would have to follow, and kernels read best as they are usually written.
-        let is_alone = header.has_body && headers(module).take(10_000).filter(|(_, other)| other.signature.name == header.signature.name).count() == 1;
+        let is_alone = header.has_body && counts[&header.signature.name] == 1;
         let simplify = |kept_tuning: &dyn Fn(usize) -> bool| {
             change_header(Edit::new(), module, index, |changed| {
                 changed.linkage.take_if(|linkage| !header.is_kernel || linkage != ".visible");

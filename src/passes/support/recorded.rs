@@ -108,8 +108,8 @@ impl<'a> Bases<'a> {
     }
 
     /// An edit that has a load or a store go straight to a place.
-    pub fn redirect(&mut self, edit: Edit, index: usize, place: Pointer) -> Option<Edit> {
-        let (edit, address) = self.address(edit, place, index)?;
+    pub fn redirect(&mut self, index: usize, place: Pointer) -> Option<Edit> {
+        let (edit, address) = self.address(Edit::new(), place, index)?;
         let module = self.case.module();
         let retarget = |access: &mut Instruction| {
             access
