@@ -152,6 +152,14 @@ fn each_pass_makes_the_edit_that_it_describes() {
             "call (%a), f, (%b); $",
             "mov.b32 %new0_2, %b; neg.s32 %new0_1, %new0_2; mov.b32 %a, %new0_1; $",
         ),
+        // The callee never writes its result.
+        ("inline-calls", ".func (.reg .b32 r) f() { }", "call (%a), f; $", "mov.b32 %a, %new0_1; $"),
+        (
+            "inline-calls",
+            ".func (.param .b32 r) f() { }",
+            "{ .param .b32 v; call (v), f; ld.param.b32 %a, [v]; } $",
+            "mov.b32 %a, %new0_1; $",
+        ),
         (
             "promote-functions",
             ".func (.param .b32 r) f() { st.param.b32 [r], 1; ret; }",
