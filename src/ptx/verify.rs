@@ -12,6 +12,8 @@ pub struct Problem {
 pub enum ProblemKind {
     #[error("this is not PTX that can be understood")]
     Opaque,
+    #[error("brackets nest deeper than the limit of {}", Module::MAX_OPERAND_DEPTH)]
+    TooDeep,
     #[error("the module has no `{0}` directive")]
     Missing(&'static str),
     #[error("this brace has no partner")]
@@ -67,6 +69,7 @@ pub fn verify(module: &Module) -> Vec<Problem> {
     let mut open = Vec::new();
     for (index, statement) in module.statements().iter().enumerate() {
         match statement.kind() {
+            Kind::Opaque if is_too_deep(statement.text()) => report(index, ProblemKind::TooDeep),
             Kind::Opaque => report(index, ProblemKind::Opaque),
             Kind::Open => open.push(index),
             Kind::Close if open.pop().is_none() => report(index, ProblemKind::UnmatchedBrace),
@@ -83,6 +86,14 @@ pub fn verify(module: &Module) -> Vec<Problem> {
     symbols.redeclared.iter().for_each(|(index, name)| report(*index, ProblemKind::Redeclared(name.clone())));
     problems.sort_by_key(|problem| problem.statement);
     problems
+}
+
+fn is_too_deep(text: &[u8]) -> bool {
+    let mut depth = 0usize;
+    text.iter().any(|byte| {
+        depth = (depth + usize::from(b"([{".contains(byte))).saturating_sub(b")]}".contains(byte).into());
+        depth > Module::MAX_OPERAND_DEPTH
+    })
 }
 
 fn check_instruction(module: &Module, index: usize, instruction: &Instruction) -> Option<ProblemKind> {

@@ -5,6 +5,7 @@ mod compile;
 mod docs;
 mod files;
 mod gpu;
+mod limits;
 mod scripts;
 mod wrong_code;
 
