@@ -154,13 +154,14 @@ fn the_verifier_locates_each_mistake() {
 #[test]
 fn only_the_bad_line_is_opaque() {
     // The body, its opaque statements, and how many instructions are still understood.
-    let cases: [(&str, &[&str], usize); 7] = [
+    let cases: [(&str, &[&str], usize); 8] = [
         ("ret;\nmov.b32 a, ?;\nret;", &["mov.b32 a, ?;"], 2),
         ("\nmov.b32 a, 1\nmov.b32 a,\n2;", &["mov.b32 a, 1"], 1),
         ("\n.unheard_of 1 {\nret;\n}", &[".unheard_of 1"], 1),
         ("\n\"no end\nret;", &["\"no end"], 1),
         ("\n\u{e9}\nret; // \u{e9}", &["\u{e9}"], 1),
         ("\nT: .branchtargets L<60000>;\nret;", &["T: .branchtargets L<60000>;"], 1),
+        ("\nT: .branchtargets L<0>;\nret;", &["T: .branchtargets L<0>;"], 1),
         ("\nret; // a carriage return\rends no comment\n/* ; } */ ret;", &[], 2),
     ];
     for (body, expected, instructions) in cases {

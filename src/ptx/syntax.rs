@@ -96,6 +96,7 @@ pub struct Header {
 pub struct Targets {
     pub name: Name,
     pub are_functions: bool,
+    /// Never empty.
     pub targets: Vec<Name>,
 }
 

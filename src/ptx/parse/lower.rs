@@ -237,7 +237,7 @@ fn targets(source: Source, node: Node, most: usize) -> Option<Targets> {
             _ => {}
         }
     }
-    Some(found)
+    (!found.targets.is_empty()).then_some(found)
 }
 
 fn directive(source: Source, node: Node) -> Option<Directive> {
