@@ -24,6 +24,8 @@ use crate::{Cancel, Error, Result};
 /// How much of a child's output is kept.
 const OUTPUT_BYTES: u64 = 1 << 20;
 
+const QUICK: Duration = Duration::from_millis(200);
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Limits {
     pub timeout: Option<Duration>,
@@ -90,7 +92,13 @@ impl fmt::Display for End {
 ///
 /// A child that only ran out of memory because others ran beside it is prepared and run again, alone.
 pub fn run(mut prepare: impl FnMut() -> Result<Command>, limits: Limits, cancel: &Cancel) -> Result<Finished> {
-    with_room(|| run_once(prepare()?, limits, cancel))
+    // On a busy machine, a quick child can crash before tracing has begun.
+    let missed_site = |finished: &Finished| {
+        let has_site = matches!(finished.end, End::Signalled(signal) if wait::FAULTS.contains(&signal));
+        limits.locate_crash && has_site && finished.crash_site.is_none() && finished.cpu_time < QUICK
+    };
+    let mut attempt = || with_room(|| run_once(prepare()?, limits, cancel));
+    (0..2).try_fold(attempt()?, |finished, _| if missed_site(&finished) { attempt() } else { Ok(finished) })
 }
 
 /// Makes an attempt, and makes it again alone if it says that it was [`Stopped::Crowded`].

@@ -14,6 +14,9 @@ use procfs::process::{MMapPath, Process};
 
 use super::End;
 
+/// The signals that an instruction raises.
+pub const FAULTS: [i32; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
+
 /// The instruction at which a process crashed.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct CrashSite {
@@ -56,7 +59,7 @@ pub fn wait(pid: u32, locate_crash: bool) -> io::Result<Reaped> {
         }
         if libc::WIFSTOPPED(status) {
             let signal = Signal::try_from(libc::WSTOPSIG(status)).ok();
-            if matches!(signal, Some(Signal::SIGSEGV | Signal::SIGBUS | Signal::SIGILL | Signal::SIGFPE)) {
+            if FAULTS.contains(&libc::WSTOPSIG(status)) {
                 crash_site = crash_site.or_else(|| site(pid));
             }
             // It fails only when the child was killed meanwhile.

@@ -58,6 +58,9 @@ fn help_completions_and_a_closed_pipe() {
     folder.run("ptx-reduce --version").says(env!("CARGO_PKG_VERSION"));
     folder.run("ptx-reduce completions bash").exits(0).says("--launch");
     folder.run("ptx-reduce manual").exits(0).says(".TH ptx-reduce");
+    folder.write("bad.ptx", "junk");
+    folder.run("CLICOLOR_FORCE=1 ptx-reduce check bad.ptx").says("\u{1b}[");
+    assert!(!folder.run("CLICOLOR_FORCE=1 NO_COLOR=1 ptx-reduce check bad.ptx").said.contains('\u{1b}'));
     let ran = folder.run("{ ptx-reduce apply tidy-layout $PROJECT/examples/crash.ptx; echo $? >status; } | true");
     assert_eq!((ran.said.as_str(), folder.read("status").trim()), ("", "0"));
 }

@@ -93,6 +93,21 @@ fn a_compiler_killed_from_outside_is_no_crash() {
 }
 
 #[test]
+fn a_broken_environment_ends_the_run_with_its_cause_and_keeps_the_result() {
+    let full = "echo 'No space left on device'; exit 255";
+    for (trouble, cause) in [("rm $0; exit 1", "No such file"), (full, "disk full")] {
+        let folder = Folder::with("k.ptx", needle());
+        let crashes = "grep -q popc input.ptx || exit 1; grep -q xor input.ptx && kill -ABRT $$";
+        wrapped_ptxas(&folder, &format!("{crashes}; {trouble}"));
+        folder.run("ptx-reduce k.ptx --compiler ./ptxas -j1 --json k.json").exits(4).says(cause);
+        assert!(folder.json("k.json")["stop_reason"] == "failed" && folder.read("k.reduced.ptx").contains("xor"));
+    }
+    let folder = Folder::with("k.ptx", needle());
+    folder.run("ptx-reduce k.ptx --test 'grep -q popc @@' --json /dev/full").exits(4).says("No space left");
+    folder.run("TMPDIR=/absent ptx-reduce k.ptx --test 'grep -q xor @@'").exits(4).says("temporary");
+}
+
+#[test]
 fn a_hang_and_a_slow_compile_reduce() {
     let folder = Folder::with("k.ptx", kernel("popc.b32 %r0, 1;\nst.global.u32 [%rd0], %r0;"));
     wrapped_ptxas(&folder, "case \"$*\" in *-O0*) ;; *) grep -q popc input.ptx && while :; do :; done;; esac; :");
