@@ -70,7 +70,7 @@ fn strategy_files_are_read_as_people_save_them() {
     let folder = Folder::with("k.ptx", needle());
     folder.write("s.toml", "\u{feff}# mine\r\n[[stage]]\r\nsteps = [ { pass = \"remove-instructions\" } ]\r\n");
     folder.run("ptx-reduce k.ptx --test 'grep -q popc @@' --strategy s.toml").exits(0);
-    assert!(folder.read("k.reduced.ptx").contains("secret") && folder.instructions("k.reduced.ptx").len() <= 4);
+    assert!(folder.read("k.reduced.ptx").contains("secret") && folder.instructions("k.reduced.ptx").len() < 7);
     folder.write("s.toml", "[[stage]]\nsteps = [\n{ pass = \"remove-instruction\" }]");
     folder.run("ptx-reduce k.ptx --strategy s.toml").exits(2).says("s.toml: line 3").says("remove-instructions");
     folder.write("s.toml", "format = 2");

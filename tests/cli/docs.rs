@@ -18,7 +18,7 @@ fn the_commands_on_the_examples_run() {
     for (page, text) in pages() {
         let all = text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
         for block in all.filter(|block| {
-            block.contains("examples/") && !["GPU", "cargo", "sbatch"].iter().any(|word| block.contains(word))
+            block.contains("examples/") && !["GPU", "cargo", "slurm"].iter().any(|word| block.contains(word))
         }) {
             let folder = Folder::new();
             let ran = folder.run(&format!("set -e; cp -R $PROJECT/examples $PROJECT/interestingness .\n{block}"));

@@ -24,6 +24,9 @@ use crate::{
 /// A candidate with up to this many statements is built before it is issued, so a useless one takes no slot.
 const BUILT_AT_ONCE: usize = 1500;
 
+/// A candidate and its analyses take about 100 bytes a statement, so a huge case gets fewer trials at once.
+const STATEMENTS_IN_FLIGHT: usize = 4_000_000;
+
 /// After this many failures in a row that carried presumed edits, those edits are tested by themselves.
 const DOUBT: usize = 3;
 
@@ -80,7 +83,7 @@ pub(super) fn run<'a>(engine: &mut Engine<'a>, stage: &'a Stage) -> Result<()> {
         // Trials still running when this ends, even by a panic, no longer matter.
         let _cancel_rest = window.cancel.on_drop();
         loop {
-            while window.trials.len() < window.engine.width && window.issue(scope)? {}
+            while window.has_room() && window.issue(scope)? {}
             let Some(trial) = window.trials.pop_front() else { return Ok(()) };
             window.commit(trial)?;
         }
@@ -93,6 +96,11 @@ pub(super) fn run<'a>(engine: &mut Engine<'a>, stage: &'a Stage) -> Result<()> {
 }
 
 impl<'a> Window<'a, '_> {
+    fn has_room(&self) -> bool {
+        let affordable = STATEMENTS_IN_FLIGHT / self.engine.current.case.module().statements().len().max(1);
+        self.trials.len() < self.engine.width.min(affordable).max(1)
+    }
+
     /// Starts one more trial, or settles one chunk that needs none. False if there is nothing to start for now.
     fn issue(&mut self, scope: &rayon::ScopeFifo<'a>) -> Result<bool> {
         self.cancel.check()?;
