@@ -22,8 +22,6 @@ from pathlib import Path
 RESULTS = Path(__file__).with_name("results.json")
 OURS = ["ptx-reduce", "ptx-reduce with the script"]
 PEERS = ["cvise", "shrinkray", "delete-lines"]
-INSTRUCTION = re.compile(rb"(?:^|[;{}:])\s*(?:@!?[%\w$]+\s*)?[a-z][\w.:]*(?![\w.:$]*\s*:)(?:[\s{][^;]*)?(?=;)")
-NOT_CODE = re.compile(rb"//[^\n]*|^\s*\.(?:loc|file)\b[^\n]*", re.MULTILINE)
 
 
 @dataclass
@@ -102,21 +100,31 @@ def measure(tool: str, name: str, shared: Path, jobs: int, limit: float) -> Run:
         return watch(process, candidate, calls, started, limit)
 
 
+def instructions(text: bytes) -> int | None:
+    said = subprocess.run(["ptx-reduce", "check", "-"], input=text, capture_output=True, check=False).stdout
+    found = re.search(rb"(\d+) instructions?,.* 0 opaque", said)
+    return int(found[1]) if found else None
+
+
 def watch(process: subprocess.Popen[bytes], candidate: Path, calls: Path, started: float, limit: float) -> Run:
-    history: list[list[float]] = []
-    seen = b""
-    while True:
+    """Copies each version of the file while the peer runs, and counts instructions only afterwards."""
+    versions: list[tuple[float, bytes, int]] = []
+    has_ended, seconds = False, 0.0
+    while not has_ended and seconds <= limit:
+        time.sleep(0.01 + seconds / 500)
         has_ended, seconds = process.poll() is not None, time.monotonic() - started
         text = candidate.read_bytes() if candidate.exists() else b""
-        if text and text != seen:
-            seen, size = text, len(INSTRUCTION.findall(NOT_CODE.sub(b"", text)))
-            if size and (not history or size < history[-1][1]):
-                history.append([round(seconds, 3), size, calls.stat().st_size])
-        if has_ended or seconds > limit:
-            if not has_ended:
-                os.killpg(process.pid, signal.SIGKILL)
-            return Run(seconds, not has_ended, history, calls.stat().st_size)
-        time.sleep(0.01 + seconds / 500)
+        if not versions or text != versions[-1][1]:
+            versions.append((seconds, text, calls.stat().st_size))
+    if not has_ended:
+        os.killpg(process.pid, signal.SIGKILL)
+    history: list[list[float]] = []
+    for at, text, tests in versions:
+        # A file that was read while it was being written may be cut short.
+        size = instructions(text) if text.rstrip().endswith(b"}") else None
+        if size and (not history or size < history[-1][1]):
+            history.append([round(at, 3), size, tests])
+    return Run(seconds, not has_ended, history, calls.stat().st_size)
 
 
 def cell(tool: str, run: Run | None) -> str:

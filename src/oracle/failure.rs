@@ -131,10 +131,9 @@ impl SameFailure {
         let statements = trial.case.module().statements().len();
         let hang = Duration::from_secs(60) + Duration::from_millis(10) * statements as u32;
         let limits = Limits {
-            cpu_time: (!has_own_timeout).then_some(hang),
             memory: Some((1 << 30) + ((statements as u64) << 19)),
             locate_crash: true,
-            ..trial.limits()
+            ..if has_own_timeout { trial.limits() } else { hanging_after(hang) }
         };
         let (compiled, control) = std::thread::scope(|scope| {
             let control = scope.spawn(|| trial.control(limits));
@@ -168,6 +167,11 @@ impl SameFailure {
     }
 }
 
+/// A deadlock takes no CPU time, so wall time counts too, with room for a busy machine.
+fn hanging_after(cpu_time: Duration) -> Limits {
+    Limits { cpu_time: Some(cpu_time), timeout: Some(cpu_time * 3), ..Limits::default() }
+}
+
 fn ordinary_advice(trial: &Trial, finished: &Finished) -> String {
     let pattern = regex::escape(first_error(&finished.output));
     format!(
@@ -184,7 +188,7 @@ impl Check for SameFailure {
         let locate_crash = matches!(self.failure, Failure::Signal(_, Some(_))) && !trial.builds.is_stand_in;
         let mut limits = Limits { locate_crash, ..trial.limits() };
         match self.failure {
-            Failure::Hang if !self.has_own_timeout => limits.cpu_time = Some(Failure::hang_after(trial.case)),
+            Failure::Hang if !self.has_own_timeout => limits = hanging_after(Failure::hang_after(trial.case)),
             Failure::Memory => limits.memory = Some(Failure::runaway_above(trial.case)),
             _ => {}
         }
