@@ -153,7 +153,7 @@ def plot(name: str, runs: dict[str, Run], path: Path) -> None:
         times, sizes = [0.02, *(point[0] for point in points)], [run.history[0][1], *(point[1] for point in points)]
         axes.step([*times, run.seconds], [*sizes, run.size()], where="post", label=tool)
     axes.set(xscale="log", yscale="log", xlabel="seconds", ylabel="instructions", title=name)
-    axes.legend()
+    axes.legend(loc="upper right", fontsize="small")
     figure.savefig(path, dpi=110)
 
 
