@@ -41,7 +41,7 @@ fn serve() -> io::Result<()> {
     setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
     thread::spawn(exit_with_parent);
     // The driver writes what kernels print to standard output.
-    let printed = tempfile::Builder::new().append(true).tempfile()?.into_file();
+    let printed = crate::process::log_file()?;
     nix::unistd::dup2_stdout(&printed)?;
     let mut server = Server { socket: &socket, printed, context: None, module: None, contents: FxHashMap::default() };
     while let Ok(request) = protocol::receive(&socket) {

@@ -14,7 +14,10 @@ use std::{
 };
 
 pub use janitor::{adopt, scratch_folder, shut_down};
-use nix::sys::signal::Signal;
+use nix::{
+    fcntl::{FcntlArg, OFlag, fcntl},
+    sys::signal::Signal,
+};
 use parking_lot::RwLock;
 pub use supervisor::{Stopped, Watch, memory_budget, set_memory_budget};
 pub use wait::CrashSite;
@@ -114,12 +117,18 @@ pub(crate) fn with_room<T>(mut attempt: impl FnMut() -> Result<(T, bool)>) -> Re
     Ok(attempt()?.0)
 }
 
+/// A file that is appended to. It never has a name, so no kill can leave it behind.
+pub(crate) fn log_file() -> std::io::Result<std::fs::File> {
+    let file = tempfile::tempfile()?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
+    Ok(file)
+}
+
 fn run_once(mut command: Command, limits: Limits, cancel: &Cancel) -> Result<(Finished, bool)> {
     cancel.check()?;
     let program = command.get_program().display().to_string();
     // A file never fills as a pipe does, and needs no reader. The supervisor keeps it short.
-    let mut log =
-        tempfile::Builder::new().append(true).tempfile().map_err(Error::cannot("make a temporary file"))?.into_file();
+    let mut log = log_file().map_err(Error::cannot("make a temporary file"))?;
     let mut handles = [(); 3].map(|()| log.try_clone()).into_iter();
     let mut handle = || handles.next().expect("there are three").map_err(Error::cannot("open a temporary file"));
     adopt(command.stdout(handle()?).stderr(handle()?))?;

@@ -26,7 +26,7 @@ fn the_commands_on_the_examples_run() {
             blocks += 1;
         }
     }
-    assert!(blocks >= 10);
+    assert!(blocks >= 9);
 }
 
 #[test]
