@@ -5,12 +5,20 @@
 //! st.global.u32 [%p+8], %a;      st.global.u32 [v], %a;
 //! ```
 
-use itertools::Itertools;
 use super::support::fresh::{Fresh, array};
-use crate::{Edit, Pass, Subject, ptx::{Instruction, Kind, Operand, Space, Statement}};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Instruction, Kind, Operand, Space, Statement},
+};
+use itertools::Itertools;
 
 pub fn pass() -> Pass {
-    Pass::new("address-variables", "Has accesses through a register go to a new variable, which needs no pointer", edits).sweeping_code()
+    Pass::new(
+        "address-variables",
+        "Has accesses through a register go to a new variable, which needs no pointer",
+        edits,
+    )
+    .sweeping_code()
 }
 
 /// Enough for the widest vector.
@@ -25,21 +33,34 @@ fn edits(subject: &Subject) -> Vec<Edit> {
             Space::Shared => Space::Shared,
             _ => return None,
         };
-        let (position, (base, _)) = access.operands.iter().enumerate().find_map(|(position, operand)| Some((position, operand.address()?)))?;
+        let (position, (base, _)) =
+            access.operands.iter().enumerate().find_map(|(position, operand)| Some((position, operand.address()?)))?;
         let register = symbols.lookup(index, base).filter(|&base| symbols[base].register_type().is_some())?;
-        let is_plain = matches!(access.opcode.name(), "ld" | "st" | "atom" | "red" | "ldmatrix" | "stmatrix") && !access.opcode.has("async");
+        let is_plain = matches!(access.opcode.name(), "ld" | "st" | "atom" | "red" | "ldmatrix" | "stmatrix")
+            && !access.opcode.has("async");
         is_plain.then_some(((register, space), (index, position)))
     };
     let mut fresh = Fresh::new(module);
     let redirect = |((_, space), accesses): ((usize, Space), Vec<(usize, usize)>)| {
         let (name, function) = (fresh.name(), module.function_at(accesses[0].0)?);
         let variable = array(space, name.clone(), BYTES, BYTES as usize);
-                let declared = Edit::new().insert(&module[function.header], [Statement::new(Kind::Declaration(Box::new(variable)), false)]);
+        let declared = Edit::new()
+            .insert(&module[function.header], [Statement::new(Kind::Declaration(Box::new(variable)), false)]);
         Some(accesses.into_iter().fold(declared, |edit, (index, position)| {
             edit.and(super::support::change_instruction(module, index, |access| {
- access.operands[position] = Operand::at(name.clone(), 0);
- if access.opcode.space() != Some(space) { access.opcode = access.opcode.in_space(space); } }))
+                access.operands[position] = Operand::at(name.clone(), 0);
+                if access.opcode.space() != Some(space) {
+                    access.opcode = access.opcode.in_space(space);
+                }
+            }))
         }))
     };
-    module.instructions().filter_map(through_register).into_group_map().into_iter().sorted().filter_map(redirect).collect()
+    module
+        .instructions()
+        .filter_map(through_register)
+        .into_group_map()
+        .into_iter()
+        .sorted()
+        .filter_map(redirect)
+        .collect()
 }

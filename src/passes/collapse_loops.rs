@@ -5,7 +5,10 @@
 //! @%p bra A;
 //! ```
 
-use super::support::{change_instruction, loops::{Loop, loops}};
+use super::support::{
+    change_instruction,
+    loops::{Loop, loops},
+};
 use crate::{Edit, Pass, Subject};
 
 pub fn pass() -> Pass {
@@ -16,7 +19,9 @@ fn edits(subject: &Subject) -> Vec<Edit> {
     let module = subject.module();
     let collapse = |found: Loop| {
         // With the test at the top, what follows the jump back need not be where the loop ends.
-        let exit = found.exits(module).find_map(|exit| module[exit].instruction().filter(|branch| branch.opcode.name() == "bra"));
+        let exit = found
+            .exits(module)
+            .find_map(|exit| module[exit].instruction().filter(|branch| branch.opcode.name() == "bra"));
         match exit.filter(|_| found.jump.guard.is_none()) {
             Some(exit) => change_instruction(module, found.latch, |jump| jump.operands = exit.operands.clone()),
             None => Edit::removing(module, [found.latch]),

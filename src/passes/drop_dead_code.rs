@@ -8,7 +8,9 @@
 use crate::{Edit, Pass, Subject, case::dead_code};
 
 pub fn pass() -> Pass {
-    Pass::new("drop-dead-code", "Drops instructions that nothing depends on, and functions that nothing calls", edits).keeping_behaviour().sweeping_code()
+    Pass::new("drop-dead-code", "Drops instructions that nothing depends on, and functions that nothing calls", edits)
+        .keeping_behaviour()
+        .sweeping_code()
 }
 
 fn edits(subject: &Subject) -> Vec<Edit> {

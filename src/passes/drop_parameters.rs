@@ -5,10 +5,13 @@
 //! call f, (x, y);                            call f, (x);
 //! ```
 
+use super::support::{by_rank, change_header, change_instruction, headers, recorded::drop_orphans};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Call, Function, SymbolKind},
+};
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
-use super::support::{by_rank, change_header, change_instruction, headers, recorded::drop_orphans};
-use crate::{Edit, Pass, Subject, ptx::{Call, Function, SymbolKind}};
 
 pub fn pass() -> Pass {
     Pass::new("drop-parameters", "Drops parameters and results, with their arguments", edits).sweeping_code()
@@ -16,9 +19,16 @@ pub fn pass() -> Pass {
 
 fn edits(subject: &Subject) -> Vec<Edit> {
     let (module, symbols) = (subject.module(), subject.module().symbols());
-    let calls = module.instructions().filter_map(|(index, _)| module.call(index).map(|call| (call.callee.clone(), (index, call)))).into_group_map();
+    let calls = module
+        .instructions()
+        .filter_map(|(index, _)| module.call(index).map(|call| (call.callee.clone(), (index, call))))
+        .into_group_map();
     let all_headers = headers(module).map(|(index, header)| (&header.signature.name, index)).into_group_map();
-    let variables = symbols.all().iter().enumerate().filter(|(id, symbol)| symbols.uses(*id) > 0 && matches!(symbol.kind, SymbolKind::Variable { .. }));
+    let variables = symbols
+        .all()
+        .iter()
+        .enumerate()
+        .filter(|(id, symbol)| symbols.uses(*id) > 0 && matches!(symbol.kind, SymbolKind::Variable { .. }));
     let used: FxHashSet<(usize, usize)> = variables.map(|(_, symbol)| (symbol.declared_at, symbol.position)).collect();
     by_rank(module.functions().iter().map(|function| {
         let signature = &module.header(function).signature;
@@ -26,14 +36,22 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         let positions = 0..signature.results.len() + signature.parameters.len();
         let unused = positions.clone().filter(|position| !used.contains(&(function.header, *position))).collect_vec();
         // Without its load, a kernel's used parameter is just an unwritten register.
-        let singles = positions.filter(|position| unused.contains(position) || !module.header(function).is_kernel).map(|position| vec![position]);
+        let singles = positions
+            .filter(|position| unused.contains(position) || !module.header(function).is_kernel)
+            .map(|position| vec![position]);
         let sets = [unused.clone()].into_iter().chain(singles).filter(|set| !set.is_empty()).unique();
         sets.map(|dropped| without(subject, function, &all_headers[&signature.name], calls, &dropped)).collect()
     }))
 }
 
 /// `dropped` counts results first, then parameters.
-fn without(subject: &Subject, function: &Function, headers: &[usize], calls: &[(usize, Call)], dropped: &[usize]) -> Edit {
+fn without(
+    subject: &Subject,
+    function: &Function,
+    headers: &[usize],
+    calls: &[(usize, Call)],
+    dropped: &[usize],
+) -> Edit {
     fn keep<T>(list: &mut Vec<T>, first: usize, dropped: &[usize]) {
         let mut positions = first..;
         list.retain(|_| positions.next().is_some_and(|position| !dropped.contains(&position)));
@@ -53,7 +71,9 @@ fn without(subject: &Subject, function: &Function, headers: &[usize], calls: &[(
         keep(&mut call.arguments, results, dropped);
         edit = edit.and(change_instruction(module, *index, |changed| changed.operands = call.into_operands()));
     }
-    let Some(mut launch) = subject.case.launch().filter(|launch| launch.kernel == signature.name).cloned() else { return edit };
+    let Some(mut launch) = subject.case.launch().filter(|launch| launch.kernel == signature.name).cloned() else {
+        return edit;
+    };
     keep(&mut launch.arguments, 0, dropped);
     drop_orphans(&mut launch);
     edit.relaunch(&subject.case, launch)

@@ -7,10 +7,14 @@
 //! ```
 
 use super::support::jumps;
-use crate::{Edit, Pass, Subject, ptx::{Effect, Instruction, Kind}};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Effect, Instruction, Kind},
+};
 
 pub fn pass() -> Pass {
-    Pass::new("guard-instructions", "Turns a branch over a few instructions into guards on them", edits).keeping_behaviour()
+    Pass::new("guard-instructions", "Turns a branch over a few instructions into guards on them", edits)
+        .keeping_behaviour()
 }
 
 const MOST_GUARDED: usize = 8;
@@ -22,9 +26,15 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         let predicate = module.symbols().lookup(index, &guard.predicate)?;
         (index + 1..label).try_fold(Edit::removing(module, [index]), |edit, at| match module[at].kind() {
             Kind::Comment => Some(edit),
-            Kind::Instruction(skipped) if skipped.guard.is_none() && skipped.effect() != Effect::Call && skipped.opcode.space() != Some(crate::ptx::Space::Param) => {
-                let keeps_predicate = !module.symbols().references(at).iter().any(|used| used.writes() && used.symbol() == predicate);
-                keeps_predicate.then(|| edit.change_instruction(&module[at], skipped.clone().guarded(Some(guard.inverted()))))
+            Kind::Instruction(skipped)
+                if skipped.guard.is_none()
+                    && skipped.effect() != Effect::Call
+                    && skipped.opcode.space() != Some(crate::ptx::Space::Param) =>
+            {
+                let keeps_predicate =
+                    !module.symbols().references(at).iter().any(|used| used.writes() && used.symbol() == predicate);
+                keeps_predicate
+                    .then(|| edit.change_instruction(&module[at], skipped.clone().guarded(Some(guard.inverted()))))
             }
             _ => None,
         })

@@ -7,11 +7,19 @@
 //! min.u32 %c, %b, %d;         min.u32 %c, %b, %d;
 //! ```
 
-use super::support::{recorded::{self, Bases}, values::literal_moved};
-use crate::{Edit, Pass, Subject, launch::Pointer, ptx::{Effect, Instruction, Operand, Type}};
+use super::support::{
+    recorded::{self, Bases},
+    values::literal_moved,
+};
+use crate::{
+    Edit, Pass, Subject,
+    launch::Pointer,
+    ptx::{Effect, Instruction, Operand, Type},
+};
 
 pub fn pass() -> Pass {
-    Pass::new("load-recorded-values", "Replaces a value by a load of what the thread with a wrong output had", edits).sweeping_code()
+    Pass::new("load-recorded-values", "Replaces a value by a load of what the thread with a wrong output had", edits)
+        .sweeping_code()
 }
 
 fn edits(subject: &Subject) -> Vec<Edit> {
@@ -24,13 +32,16 @@ fn loads(subject: &Subject) -> Option<Vec<Edit>> {
     let mut bytes = launch.buffers[buffer].data.to_vec();
     let mut values = recorded::values(module, path);
     values.retain(|(value, _)| value.ty != Type::Pred && literal_moved(value.instruction).is_none());
-    let offsets: Vec<usize> = values.iter().map(|(value, bits)| recorded::append(&mut bytes, value.ty, *bits)).collect();
+    let offsets: Vec<usize> =
+        values.iter().map(|(value, bits)| recorded::append(&mut bytes, value.ty, *bits)).collect();
     recorded::refill(&mut launch, buffer, bytes);
 
     let (shared, mut bases) = (Edit::new().relaunch(case, launch), Bases::new(case));
     let (mut edits, mut all_loads) = (Vec::new(), shared.clone());
     for ((value, _), offset) in values.into_iter().zip(offsets) {
-        let Some((edit, address)) = bases.address(shared.clone(), Pointer { buffer, offset }, value.index) else { continue };
+        let Some((edit, address)) = bases.address(shared.clone(), Pointer { buffer, offset }, value.index) else {
+            continue;
+        };
         let load = Instruction::new(&format!("ld.global.{}", value.ty), [Operand::Name(value.name.clone()), address]);
         let edit = edit.change_instruction(&module[value.index], load);
         if value.instruction.effect() == Effect::Load {

@@ -6,7 +6,10 @@
 //! min.u32 %c, %a, %b;
 //! ```
 
-use super::support::{by_rank, values::{Value, Values, is_unchanged, literal_moved}};
+use super::support::{
+    by_rank,
+    values::{Value, Values, is_unchanged, literal_moved},
+};
 use crate::{Edit, Pass, Subject};
 
 pub fn pass() -> Pass {
@@ -23,8 +26,12 @@ fn edits(subject: &Subject) -> Vec<Edit> {
     let all: Vec<Value> = values.all().collect();
     by_rank(all.iter().enumerate().map(|(position, &value)| {
         let fits = |earlier: &&Value| {
-            let is_there = module.flow().dominates(earlier.index, value.index) && is_unchanged(module, earlier.symbol, earlier.index + 1, value.index);
-            earlier.ty == value.ty && earlier.symbol != value.symbol && literal_moved(earlier.instruction).is_none() && is_there
+            let is_there = module.flow().dominates(earlier.index, value.index)
+                && is_unchanged(module, earlier.symbol, earlier.index + 1, value.index);
+            earlier.ty == value.ty
+                && earlier.symbol != value.symbol
+                && literal_moved(earlier.instruction).is_none()
+                && is_there
         };
         let mut choices: Vec<&Value> = all[..position].iter().rev().take(LOOKED_AT).filter(fits).collect();
         choices.sort_by_key(|earlier| earlier.instruction.opcode != value.instruction.opcode);

@@ -5,7 +5,10 @@
 //! ```
 
 use super::support::{by_rank, change_instruction};
-use crate::{Edit, Pass, Subject, ptx::{Instruction, Operand}};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Instruction, Operand},
+};
 
 pub fn pass() -> Pass {
     Pass::new("narrow-vectors", "Makes a vector load or store a scalar one", edits).sweeping_code()
@@ -17,7 +20,14 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         let data = usize::from(access.opcode.name() == "st");
         let (base, offset) = access.operands.get(1 - data)?.address()?;
         let (size, vector) = (access.opcode.ty()?.bytes() as i64, format!("v{}", access.opcode.vector()));
-        let elements = access.operands.get(data).filter(|data| matches!(data, Operand::Vector(_)))?.children().iter().zip(0..).filter(|(element, _)| element.name().is_none_or(|name| name != "_"));
+        let elements = access
+            .operands
+            .get(data)
+            .filter(|data| matches!(data, Operand::Vector(_)))?
+            .children()
+            .iter()
+            .zip(0..)
+            .filter(|(element, _)| element.name().is_none_or(|name| name != "_"));
         let keep = |(element, position): (&Operand, i64)| {
             change_instruction(module, index, |scalar| {
                 scalar.opcode = access.opcode.map_modifiers(|modifier| (*modifier != vector).then(|| modifier.clone()));

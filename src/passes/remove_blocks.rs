@@ -15,6 +15,7 @@ pub fn pass() -> Pass {
 fn edits(subject: &Subject) -> Vec<Edit> {
     let module = subject.module();
     let is_code = |&index: &usize| matches!(module[index].kind(), Kind::Instruction(_) | Kind::Label(_));
-    let blocks = module.flow().blocks().iter().filter(|block| module.instructions_in(block.statements.clone()).nth(1).is_some());
+    let blocks =
+        module.flow().blocks().iter().filter(|block| module.instructions_in(block.statements.clone()).nth(1).is_some());
     blocks.map(|block| Edit::removing(module, block.statements.clone().filter(is_code))).collect()
 }

@@ -5,7 +5,10 @@
 //! ret; // done
 //! ```
 
-use crate::{Edit, Pass, Subject, ptx::{Kind, Module, Statement}};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Kind, Module, Statement},
+};
 
 pub fn pass() -> Pass {
     Pass::new("remove-comments", "Removes comments", edits)
@@ -19,7 +22,9 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         statement => Some(Edit::new().replace(statement, [statement.without_comment()])),
     };
     let whole = (0..module.statements().len()).filter_map(edit);
-    whole.chain(module.statements().iter().filter(|statement| *statement.kind() == Kind::Comment).flat_map(halves)).collect()
+    whole
+        .chain(module.statements().iter().filter(|statement| *statement.kind() == Kind::Comment).flat_map(halves))
+        .collect()
 }
 
 /// A run of comment lines is one statement, of which a bug may need just one line.

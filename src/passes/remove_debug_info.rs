@@ -9,7 +9,10 @@
 //! .section .debug_info { }
 //! ```
 
-use crate::{Edit, Pass, Subject, ptx::{Directive, Kind, Operand}};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Directive, Kind, Operand},
+};
 
 pub fn pass() -> Pass {
     Pass::new("remove-debug-info", "Removes line numbers, file names and debug sections", edits)
@@ -18,11 +21,20 @@ pub fn pass() -> Pass {
 fn edits(subject: &Subject) -> Vec<Edit> {
     let module = subject.module();
     let mut edit = Edit::new();
-    for (index, directive) in module.statements().iter().enumerate().filter_map(|(index, statement)| Some((index, statement.directive()?))) {
+    for (index, directive) in
+        module.statements().iter().enumerate().filter_map(|(index, statement)| Some((index, statement.directive()?)))
+    {
         edit = match directive.name.as_str() {
-            ".section" => edit.remove(module, index..module.block_after(index).map_or(index + 1, |body| (body.end + 1).min(module.statements().len()))),
+            ".section" => edit.remove(
+                module,
+                index
+                    ..module.block_after(index).map_or(index + 1, |body| (body.end + 1).min(module.statements().len())),
+            ),
             ".target" => {
-                let words = directive.tokens.iter().filter(|token| !matches!(token, Operand::Token(word) if word == "debug" || word == ","));
+                let words = directive
+                    .tokens
+                    .iter()
+                    .filter(|token| !matches!(token, Operand::Token(word) if word == "debug" || word == ","));
                 let tokens = itertools::intersperse(words.cloned(), Operand::Token(",".into())).collect();
                 edit.change(&module[index], Kind::Directive(Directive { tokens, ..directive.clone() }))
             }

@@ -6,10 +6,14 @@
 //! st.global.u32 [%q], %a;
 //! ```
 
-use crate::{Edit, Pass, Subject, ptx::{Effect, Space}};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Effect, Space},
+};
 
 pub fn pass() -> Pass {
-    Pass::new("remove-effects", "Removes stores, calls and barriers, with all that only they need", edits).sweeping_code()
+    Pass::new("remove-effects", "Removes stores, calls and barriers, with all that only they need", edits)
+        .sweeping_code()
 }
 
 fn edits(subject: &Subject) -> Vec<Edit> {

@@ -16,6 +16,7 @@ fn edits(subject: &Subject) -> Vec<Edit> {
     let kernels: Vec<_> = module.functions().iter().filter(|function| module.header(function).is_kernel).collect();
     let is_launched = |name: &str| subject.case.launch().is_some_and(|launch| launch.kernel == name);
     // The only kernel is hardly ever free to go, and `remove-functions` still tries it.
-    let others = kernels.iter().filter(|kernel| kernels.len() > 1 && !is_launched(&module.header(kernel).signature.name));
+    let others =
+        kernels.iter().filter(|kernel| kernels.len() > 1 && !is_launched(&module.header(kernel).signature.name));
     others.map(|kernel| Edit::removing(module, module.extent(kernel))).collect()
 }

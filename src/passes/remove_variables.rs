@@ -14,6 +14,7 @@ pub fn pass() -> Pass {
 }
 
 fn edits(subject: &Subject) -> Vec<Edit> {
-    let variables = declarations(subject.module()).filter(|(_, declaration)| !matches!(declaration.space, Space::Reg | Space::Param));
+    let variables = declarations(subject.module())
+        .filter(|(_, declaration)| !matches!(declaration.space, Space::Reg | Space::Param));
     variables.map(|(index, _)| Edit::removing(subject.module(), [index])).collect()
 }

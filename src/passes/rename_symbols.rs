@@ -5,13 +5,22 @@
 //! $L__BB0_17:                                  L0:
 //! ```
 
+use super::support::copy::{Names, label_mut, with_uses_renamed};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Kind, Name, Signature, Space, Symbol, SymbolKind},
+};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
-use super::support::copy::{Names, label_mut, with_uses_renamed};
-use crate::{Edit, Pass, Subject, ptx::{Kind, Name, Signature, Space, Symbol, SymbolKind}};
 
 pub fn pass() -> Pass {
-    Pass::new("rename-symbols", "Gives kernels, functions, parameters, variables and labels plain names, in order", edits).keeping_behaviour().tidying()
+    Pass::new(
+        "rename-symbols",
+        "Gives kernels, functions, parameters, variables and labels plain names, in order",
+        edits,
+    )
+    .keeping_behaviour()
+    .tidying()
 }
 
 /// The system provides these under their own names.
@@ -25,14 +34,21 @@ fn edits(subject: &Subject) -> Vec<Edit> {
 fn new_names(subject: &Subject, renames_public: bool) -> Names {
     let (module, symbols) = (subject.module(), subject.module().symbols());
     let is_protected = |index: usize| subject.case.protected().contains(&module[index]);
-    let pinned: FxHashSet<usize> = (0..module.statements().len()).filter(|&index| is_protected(index)).flat_map(|index| symbols.references(index)).map(|used| used.symbol()).collect();
+    let pinned: FxHashSet<usize> = (0..module.statements().len())
+        .filter(|&index| is_protected(index))
+        .flat_map(|index| symbols.references(index))
+        .map(|used| used.symbol())
+        .collect();
     let prefix = |symbol: &Symbol| {
-        let (header, is_global) = (module[symbol.declared_at].header(), module.function_at(symbol.declared_at).is_none());
+        let (header, is_global) =
+            (module[symbol.declared_at].header(), module.function_at(symbol.declared_at).is_none());
         match symbol.kind {
             SymbolKind::Function if header?.is_kernel => renames_public.then_some("k"),
             SymbolKind::Function => (!PROVIDED.contains(&symbol.name.as_str())).then_some("f"),
             SymbolKind::Label => Some("L"),
-            SymbolKind::Variable { .. } if header.is_some() => Some(if symbol.is_input(module) { "p" } else { "result" }),
+            SymbolKind::Variable { .. } if header.is_some() => {
+                Some(if symbol.is_input(module) { "p" } else { "result" })
+            }
             SymbolKind::Variable { .. } if symbol.declaration(module)?.1.count.is_some() => None,
             SymbolKind::Variable { space: Space::Param, .. } => Some("a"),
             SymbolKind::Variable { space: Space::Reg, .. } => symbol.register_type().is_none().then_some("v"),
@@ -41,16 +57,27 @@ fn new_names(subject: &Subject, renames_public: bool) -> Names {
         }
     };
     let ordered = symbols.all().iter().enumerate().sorted_by_key(|(_, symbol)| (symbol.declared_at, symbol.position));
-    let (renamed, kept): (Vec<_>, Vec<_>) = ordered.map(|(id, symbol)| (id, symbol, prefix(symbol).filter(|_| !pinned.contains(&id) && !is_protected(symbol.declared_at)))).partition(|(.., prefix)| prefix.is_some());
-    let taken: FxHashSet<&Name> = kept.iter().map(|(_, symbol, _)| &symbol.name).chain(symbols.undeclared().iter().map(|(_, name)| name)).collect();
+    let (renamed, kept): (Vec<_>, Vec<_>) = ordered
+        .map(|(id, symbol)| {
+            (id, symbol, prefix(symbol).filter(|_| !pinned.contains(&id) && !is_protected(symbol.declared_at)))
+        })
+        .partition(|(.., prefix)| prefix.is_some());
+    let taken: FxHashSet<&Name> = kept
+        .iter()
+        .map(|(_, symbol, _)| &symbol.name)
+        .chain(symbols.undeclared().iter().map(|(_, name)| name))
+        .collect();
     let mut counts: FxHashMap<(&str, usize), usize> = FxHashMap::default();
     let name = |(id, symbol, prefix): (usize, &Symbol, Option<&'static str>)| {
         let prefix = prefix?;
-        let count = counts.entry((prefix, if matches!(prefix, "p" | "result") { symbol.declared_at } else { 0 })).or_default();
-        let next = || Name::from(match std::mem::replace(count, *count + 1) {
-            0 if matches!(prefix, "k" | "result") => prefix.to_owned(),
-            number => format!("{prefix}{number}"),
-        });
+        let count =
+            counts.entry((prefix, if matches!(prefix, "p" | "result") { symbol.declared_at } else { 0 })).or_default();
+        let next = || {
+            Name::from(match std::mem::replace(count, *count + 1) {
+                0 if matches!(prefix, "k" | "result") => prefix.to_owned(),
+                number => format!("{prefix}{number}"),
+            })
+        };
         Some((id, std::iter::repeat_with(next).find(|name| !taken.contains(name))?))
     };
     renamed.into_iter().filter_map(name).collect()
@@ -59,9 +86,19 @@ fn new_names(subject: &Subject, renames_public: bool) -> Names {
 fn rename(subject: &Subject, names: &Names) -> Edit {
     let (module, symbols) = (subject.module(), subject.module().symbols());
     let is_function = |symbol: &Symbol| symbol.kind == SymbolKind::Function;
-    let declared: FxHashMap<(usize, usize), &Name> = names.iter().filter(|(id, _)| !is_function(&symbols[**id])).map(|(&id, name)| ((symbols[id].declared_at, symbols[id].position), name)).collect();
-    let is_public = |symbol: &Symbol| is_function(symbol) || symbol.kind != SymbolKind::Label && module.function_at(symbol.declared_at).is_none();
-    let public: FxHashMap<&str, &Name> = names.iter().filter(|(id, _)| is_public(&symbols[**id])).map(|(&id, name)| (symbols[id].name.as_str(), name)).collect();
+    let declared: FxHashMap<(usize, usize), &Name> = names
+        .iter()
+        .filter(|(id, _)| !is_function(&symbols[**id]))
+        .map(|(&id, name)| ((symbols[id].declared_at, symbols[id].position), name))
+        .collect();
+    let is_public = |symbol: &Symbol| {
+        is_function(symbol) || symbol.kind != SymbolKind::Label && module.function_at(symbol.declared_at).is_none()
+    };
+    let public: FxHashMap<&str, &Name> = names
+        .iter()
+        .filter(|(id, _)| is_public(&symbols[**id]))
+        .map(|(&id, name)| (symbols[id].name.as_str(), name))
+        .collect();
     let mut edit = Edit::new();
     for index in (0..module.statements().len()).filter(|&index| !subject.case.protected().contains(&module[index])) {
         let mut kind = with_uses_renamed(module, index, names);
@@ -73,13 +110,22 @@ fn rename(subject: &Subject, names: &Names) -> Edit {
         };
         match &mut kind {
             Kind::Header(header) => {
-                header.signature.name = public.get(header.signature.name.as_str()).map_or(header.signature.name.clone(), |name| (*name).clone());
+                header.signature.name = public
+                    .get(header.signature.name.as_str())
+                    .map_or(header.signature.name.clone(), |name| (*name).clone());
                 let has_body = header.has_body;
-                parameters(&mut header.signature, &|position| if has_body { new(position) } else { Some(format!("p{position}").into()) });
+                parameters(&mut header.signature, &|position| {
+                    if has_body { new(position) } else { Some(format!("p{position}").into()) }
+                });
             }
             Kind::Declaration(declaration) => {
                 for (position, declarator) in declaration.declarators.iter_mut().enumerate() {
-                    let announced = || public.get(declarator.name.as_str()).filter(|_| module.function_at(index).is_none()).map(|name| (*name).clone());
+                    let announced = || {
+                        public
+                            .get(declarator.name.as_str())
+                            .filter(|_| module.function_at(index).is_none())
+                            .map(|name| (*name).clone())
+                    };
                     declarator.name = new(position).or_else(announced).unwrap_or(declarator.name.clone());
                 }
             }

@@ -9,7 +9,10 @@
 //! ```
 
 use super::support::{by_rank, jumps};
-use crate::{Edit, Pass, Subject, ptx::{Effect, Instruction}};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Effect, Instruction},
+};
 
 pub fn pass() -> Pass {
     Pass::new("replace-branches", "Replaces a branch and what it skips by a guarded `trap`", edits).sweeping_code()

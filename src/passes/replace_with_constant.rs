@@ -5,8 +5,14 @@
 //! add.u32 %b, %a, %c;
 //! ```
 
-use super::support::{by_rank, values::{Values, literal_moved}};
-use crate::{Edit, Pass, Subject, ptx::{Operand, Type}};
+use super::support::{
+    by_rank,
+    values::{Values, literal_moved},
+};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Operand, Type},
+};
 
 pub fn pass() -> Pass {
     Pass::new("replace-with-constant", "Replaces a value by 0 or 1", edits).sweeping_code()

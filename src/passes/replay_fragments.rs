@@ -14,7 +14,11 @@ use super::support::stretches;
 use crate::{Edit, Pass, Subject};
 
 pub fn pass() -> Pass {
-    Pass::new("replay-fragments", "Rewrites the module as a stretch of one thread's work, with every result of it stored", edits)
+    Pass::new(
+        "replay-fragments",
+        "Rewrites the module as a stretch of one thread's work, with every result of it stored",
+        edits,
+    )
 }
 
 const THREADS: usize = 2;

@@ -11,7 +11,11 @@ use super::support::stretches;
 use crate::{Edit, Pass, Subject};
 
 pub fn pass() -> Pass {
-    Pass::new("replay-suppliers", "Rewrites the module as a stretch of the work of a thread that the wrong one read from", edits)
+    Pass::new(
+        "replay-suppliers",
+        "Rewrites the module as a stretch of the work of a thread that the wrong one read from",
+        edits,
+    )
 }
 
 fn edits(subject: &Subject) -> Vec<Edit> {

@@ -4,9 +4,12 @@
 //! .global .u32 table[4] = {1, 2, 3, 4};  ->  .global .u32 table[2] = {1, 2};
 //! ```
 
-use itertools::Itertools;
 use super::support::{by_rank, change_declaration, declarations};
-use crate::{Edit, Pass, Subject, ptx::{Declaration, Operand, Space}};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Declaration, Operand, Space},
+};
+use itertools::Itertools;
 
 pub fn pass() -> Pass {
     Pass::new("shrink-arrays", "Shortens arrays, and drops their initialisers", edits)
@@ -31,7 +34,14 @@ fn edits(subject: &Subject) -> Vec<Edit> {
                     }
                 })
             };
-            edits.extend([1, 4, 16, length / 16, length / 2].into_iter().filter(|shorter| (1..length).contains(shorter)).sorted().dedup().map(shortened));
+            edits.extend(
+                [1, 4, 16, length / 16, length / 2]
+                    .into_iter()
+                    .filter(|shorter| (1..length).contains(shorter))
+                    .sorted()
+                    .dedup()
+                    .map(shortened),
+            );
         }
         edits
     };

@@ -5,10 +5,13 @@
 //! ld.global.u32 %a, [%p+148];      ld.global.u32 %a, [%p+4];
 //! ```
 
-use std::collections::BTreeMap;
-use itertools::Itertools;
 use super::support::recorded::{self, Bases};
-use crate::{Edit, Pass, Subject, launch::{Launch, Pointer}};
+use crate::{
+    Edit, Pass, Subject,
+    launch::{Launch, Pointer},
+};
+use itertools::Itertools;
+use std::collections::BTreeMap;
 
 pub fn pass() -> Pass {
     Pass::new("shrink-buffers", "Shortens buffers, and packs what one thread touches", edits)
@@ -19,7 +22,8 @@ fn edits(subject: &Subject) -> Vec<Edit> {
     let mut edits = Vec::from_iter(pack(subject, launch));
     for (index, buffer) in launch.buffers.iter().enumerate().filter(|(_, buffer)| buffer.variable.is_none()) {
         let (size, element) = (buffer.data.len(), buffer.element.bytes());
-        let lengths = [element, size / 256, size / 16, size / 4, size / 2].map(|length| length.next_multiple_of(element));
+        let lengths =
+            [element, size / 256, size / 16, size / 4, size / 2].map(|length| length.next_multiple_of(element));
         for length in lengths.into_iter().filter(|length| (1..size).contains(length)).sorted().dedup() {
             let mut shorter = launch.clone();
             recorded::refill(&mut shorter, index, buffer.data[..length].to_vec());
@@ -32,7 +36,8 @@ fn edits(subject: &Subject) -> Vec<Edit> {
 /// Leaves in each buffer only the places that the thread's accesses go to, in the order of their first use.
 fn pack(subject: &Subject, launch: &Launch) -> Option<Edit> {
     let path = subject.path()?;
-    let sizes: BTreeMap<usize, usize> = path.steps.iter().filter_map(|step| Some((step.statement, step.memory.as_ref()?.bytes))).collect();
+    let sizes: BTreeMap<usize, usize> =
+        path.steps.iter().filter_map(|step| Some((step.statement, step.memory.as_ref()?.bytes))).collect();
     let mut contents = vec![Vec::new(); launch.buffers.len()];
     let mut moved = BTreeMap::new();
     let (mut edit, mut bases) = (Edit::new(), Bases::new(&subject.case));

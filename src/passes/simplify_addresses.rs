@@ -9,7 +9,12 @@ use super::support::recorded::{Bases, fixed_accesses};
 use crate::{Edit, Pass, Subject};
 
 pub fn pass() -> Pass {
-    Pass::new("simplify-addresses", "Has loads and stores go straight to where the thread with a wrong output went", edits).sweeping_code()
+    Pass::new(
+        "simplify-addresses",
+        "Has loads and stores go straight to where the thread with a wrong output went",
+        edits,
+    )
+    .sweeping_code()
 }
 
 fn edits(subject: &Subject) -> Vec<Edit> {

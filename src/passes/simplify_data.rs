@@ -5,7 +5,10 @@
 //! ```
 
 use super::support::recorded::refill;
-use crate::{Edit, Pass, Subject, launch::{Argument, Launch}};
+use crate::{
+    Edit, Pass, Subject,
+    launch::{Argument, Launch},
+};
 
 pub fn pass() -> Pass {
     Pass::new("simplify-data", "Makes the values in buffers and arguments zero, one or a few bits", edits)

@@ -5,9 +5,12 @@
 //! .maxntid 128
 //! ```
 
-use itertools::Itertools;
 use super::support::{by_rank, change_declaration, change_header, declarations, headers};
-use crate::{Edit, Pass, Subject, ptx::{Declaration, Header}};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Declaration, Header},
+};
+use itertools::Itertools;
 
 pub fn pass() -> Pass {
     Pass::new("simplify-declarations", "Drops linkage, launch bounds and pointer attributes", edits)
@@ -30,8 +33,14 @@ fn edits(subject: &Subject) -> Vec<Edit> {
             })
         };
         let one_less = (0..header.signature.tuning.len()).map(|dropped| simplify(&|position| position != dropped));
-        if is_alone { [simplify(&|_| false), simplify(&|_| true)].into_iter().chain(one_less).collect() } else { Vec::new() }
+        if is_alone {
+            [simplify(&|_| false), simplify(&|_| true)].into_iter().chain(one_less).collect()
+        } else {
+            Vec::new()
+        }
     };
-    let of_variable = |(index, _)| vec![change_declaration(module, index, |changed| drop(changed.linkage.take_if(|linkage| linkage != ".extern")))];
+    let of_variable = |(index, _)| {
+        vec![change_declaration(module, index, |changed| drop(changed.linkage.take_if(|linkage| linkage != ".extern")))]
+    };
     by_rank(headers(module).map(of_header).chain(declarations(module).map(of_variable)))
 }

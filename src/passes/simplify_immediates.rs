@@ -6,7 +6,10 @@
 //! ```
 
 use super::support::{by_rank, change_instruction};
-use crate::{Edit, Pass, Subject, ptx::{Instruction, Operand}};
+use crate::{
+    Edit, Pass, Subject,
+    ptx::{Instruction, Operand},
+};
 
 pub fn pass() -> Pass {
     Pass::new("simplify-immediates", "Makes literals 0 or 1, and drops offsets", edits)
@@ -16,7 +19,10 @@ fn edits(subject: &Subject) -> Vec<Edit> {
     let module = subject.module();
     let choices = |(index, instruction): (usize, &Instruction)| {
         let per_operand = instruction.sources().map(|(position, operand)| {
-            simpler(instruction, position, operand).into_iter().map(|new| change_instruction(module, index, |changed| changed.operands[position] = new)).collect()
+            simpler(instruction, position, operand)
+                .into_iter()
+                .map(|new| change_instruction(module, index, |changed| changed.operands[position] = new))
+                .collect()
         });
         by_rank(per_operand)
     };
@@ -29,7 +35,8 @@ fn simpler(instruction: &Instruction, position: usize, operand: &Operand) -> Vec
     }
     let Some(ty) = instruction.literal_type(position).filter(|_| operand.is_literal()) else { return Vec::new() };
     // A divisor or a warp's member mask of zero is undefined.
-    let is_needed = position == 2 && matches!(instruction.opcode.name(), "div" | "rem") || instruction.opcode.has("sync") && position + 1 == instruction.operands.len();
+    let is_needed = position == 2 && matches!(instruction.opcode.name(), "div" | "rem")
+        || instruction.opcode.has("sync") && position + 1 == instruction.operands.len();
     let choices = [Operand::literal(ty, 0), Operand::one(ty)].into_iter().skip(is_needed.into());
     choices.take_while(|choice| choice != operand).collect()
 }

@@ -12,7 +12,11 @@ use super::support::replay::{History, Replay};
 use crate::{Edit, Pass, Subject, cpu::Path};
 
 pub fn pass() -> Pass {
-    Pass::new("straighten-path", "Rewrites the module as the straight line of instructions that made one wrong output", edits)
+    Pass::new(
+        "straighten-path",
+        "Rewrites the module as the straight line of instructions that made one wrong output",
+        edits,
+    )
 }
 
 fn edits(subject: &Subject) -> Vec<Edit> {

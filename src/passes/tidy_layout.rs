@@ -9,7 +9,13 @@
 use crate::{Edit, Pass, Subject, ptx::Kind};
 
 pub fn pass() -> Pass {
-    Pass::new("tidy-layout", "Puts each statement on a line of its own, in one spelling and with regular indentation", edits).keeping_behaviour().tidying()
+    Pass::new(
+        "tidy-layout",
+        "Puts each statement on a line of its own, in one spelling and with regular indentation",
+        edits,
+    )
+    .keeping_behaviour()
+    .tidying()
 }
 
 const DEEPEST_INDENT: usize = 8;
@@ -26,7 +32,11 @@ fn edits(subject: &Subject) -> Vec<Edit> {
             (Kind::Declaration(_), Kind::Instruction(_) | Kind::Label(_)) => depth == 1,
             _ => false,
         };
-        let indent = if matches!(kind, Kind::Label(_) | Kind::Targets(_) | Kind::Prototype(_)) { 0 } else { depth.min(DEEPEST_INDENT) };
+        let indent = if matches!(kind, Kind::Label(_) | Kind::Targets(_) | Kind::Prototype(_)) {
+            0
+        } else {
+            depth.min(DEEPEST_INDENT)
+        };
         let lead = "\n".repeat(starts_paragraph.into()) + &"\t".repeat(indent);
         if !matches!(kind, Kind::Comment | Kind::Opaque) {
             let tidy = statement.rewritten(kind.clone(), lead.as_bytes());
