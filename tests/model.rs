@@ -138,6 +138,11 @@ fn the_verifier_locates_each_mistake() {
         ("\n@a ret;", "2:2 `a` is `.b32`, but `.pred` is needed here"),
         ("\n} .func f(.reg .b32 y) {\ncall f;", "3:6 the arguments and results do not match those of `f`"),
         ("\n} ret; {", "2:3 an instruction must be inside a function"),
+        ("\n} { ret; } {", "2:5 an instruction must be inside a function"),
+        (
+            "\n} .global .u64 t[1] = {0}; .func f() { .reg .b64 r;\ncall r, t;",
+            "3:9 the arguments and results do not match those of `t`",
+        ),
         ("\n}", "3:1 this brace has no partner"),
         ("\n  what is this\nret;", "2:3 this is not PTX that can be understood"),
     ];

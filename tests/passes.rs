@@ -126,6 +126,20 @@ fn each_pass_makes_the_edit_that_it_describes() {
         ("drop-guards", "", "@%p $", "$"),
         ("replace-branches", "", "@%p bra A; $ A: ret;", "@%p trap;"),
         ("replace-with-constant", "", "ld.global.u32 %a, [%y]; $", "st.global.u32 [%x], 0;"),
+        ("replace-with-constant", "", "mov.b64 {%a, %b}, %y; $", "st.global.u32 [%x], 0;"),
+        (
+            "isolate-effects",
+            "",
+            "popc.b32 %b, %c; setp.eq.u32 %p, %a, 7; @%p bra A; $ A: st.global.u32 [%x], %b;",
+            "setp.eq.u32 %p, %a, 7; @%p trap;",
+        ),
+        // Without their braces, the unused names would clash.
+        (
+            "remove-instructions",
+            "",
+            "{ .reg .b32 unused, t; .reg .b32 u; mov.b32 t, 1; } { .reg .b32 u; .reg .b32 t; mov.b32 t, 1; }",
+            "",
+        ),
         ("replace-with-operand", "", "xor.b32 %a, %b, 7; $", "st.global.u32 [%x], %b;"),
         ("forward-copies", "", "mov.b32 %a, 7; add.s64 %x, %y, 16; $", "st.global.u32 [%y+16], 7;"),
         ("forward-copies", "", "mov.b32 %a, %b; popc.b32 %b, %c; $", "mov.b32 %a, %b; popc.b32 %b, %c; $"),
@@ -170,4 +184,27 @@ fn each_pass_makes_the_edit_that_it_describes() {
     ] {
         assert_eq!(applied(pass, before, &body.replace('$', store)), after.replace('$', store), "{pass}");
     }
+}
+
+#[test]
+fn a_stretch_keeps_its_constants_its_caller_and_its_values() {
+    let filler = "add.u32 %c, %c, %c;\n".repeat(100);
+    let case = Case::from_text(format!(
+        ".version 8.0\n.target sm_90\n.address_size 64\n.func f() {{\n.reg .pred %p;\n.reg .b32 %a, %b, %c, %k;\n\
+         mov.b32 %k, 7;\nmov.b32 %a, %tid.x;\nsetp.eq.u32 %p, %a, 1;\n{filler}{filler}@%p min.u32 %b, %a, %k;\n{filler}{filler}{filler}popc.b32 %a, %b;\n}}\n\
+         .entry other() {{ exit; }}\n.entry k() {{\n.reg .b32 %c;\n{filler}call f;\n{filler}}}"
+    ));
+    let pass = passes::named("isolate-stretches").unwrap();
+    let edits = pass.edits(&Subject::new(case.clone()));
+    let stretches: Vec<Case> = edits.iter().map(|edit| case.apply([edit], pass.sweep()).unwrap()).collect();
+    stretches.iter().for_each(|stretch| assert_compiles(stretch, &pass));
+    let stretch = stretches.iter().rfind(|stretch| stretch.module().to_string().contains("min.u32")).unwrap();
+    let text = stretch.module().to_string();
+    assert!(stretch.size().instructions < 220 && !text.contains("other"), "{text}");
+    for kept in ["mov.b32 %k, 7;", "call f;", "ld.volatile.global.b32 %a,", "setp.eq.b32 %p,", "], %b;"] {
+        assert!(text.contains(kept), "{kept}: {text}");
+    }
+    // Stretches are alternatives.
+    assert!(!edits.iter().any(|edit| edit.applies_to(stretch)));
+    assert_eq!(case.apply(&edits, pass.sweep()).unwrap().key(), stretches[0].key());
 }

@@ -20,7 +20,6 @@ mod summary;
 
 use std::{
     ffi::OsStr,
-    num::NonZero,
     path::{Path, PathBuf},
     sync::OnceLock,
     thread,
@@ -76,7 +75,7 @@ impl<'a> Batch<'a> {
             symptoms: Box::new(symptoms),
             identity,
             strategy: Strategy::default(),
-            jobs: thread::available_parallelism().map_or(1, NonZero::get),
+            jobs: crate::process::cores(),
             time_limit: None,
             cancel: Cancel::new(),
             notify: Box::new(|_| {}),

@@ -23,6 +23,8 @@ pub struct Edit {
     /// The launch as it must be, and as it becomes.
     launch: Option<(Arc<Launch>, Arc<Launch>)>,
     dropped_flag: Option<String>,
+    /// The key of the only case that it suits.
+    only_for: Option<blake3::Hash>,
 }
 
 impl Edit {
@@ -82,12 +84,18 @@ impl Edit {
         Edit { dropped_flag: Some(flag.to_owned()), ..self }
     }
 
+    /// Makes this edit an alternative to all others: it suits only the case as it is now, and combines with none.
+    pub fn only_for(self, case: &Case) -> Edit {
+        Edit { only_for: Some(case.key()), ..self }
+    }
+
     /// Both edits as one. They must not conflict.
     pub fn and(mut self, other: Edit) -> Edit {
         self.removed.extend(other.removed);
         self.replaced.extend(other.replaced);
         self.inserted.extend(other.inserted);
         self.substituted.extend(other.substituted);
+        self.only_for = self.only_for.or(other.only_for);
         Edit { launch: self.launch.or(other.launch), dropped_flag: self.dropped_flag.or(other.dropped_flag), ..self }
     }
 
@@ -101,7 +109,8 @@ impl Edit {
         let has_launch = |launch: &Arc<Launch>| case.launch.as_ref().is_some_and(|own| Arc::ptr_eq(own, launch));
         let pending = || self.replaced.iter().chain(&self.inserted).filter(|(_, new)| !is_made(new, case));
         let may_change = |old: &Statement| !case.protected().contains(old);
-        let is_possible = pending().all(|(old, _)| case.contains(old))
+        let is_possible = self.only_for.is_none_or(|key| key == case.key())
+            && pending().all(|(old, _)| case.contains(old))
             && self.launch.as_ref().is_none_or(|(old, new)| has_launch(old) || has_launch(new))
             && (case.protected().is_empty()
                 || self.replaced.iter().map(|(old, _)| old).chain(&self.removed).all(may_change));
@@ -130,7 +139,8 @@ pub(super) fn splice<'a>(case: &Case, edits: impl IntoIterator<Item = &'a Edit>)
             edit.removed.iter().map(|old| (old, &[][..])).chain(edit.replaced.iter().map(|(old, new)| (old, &new[..])))
         };
         let own_launch = edit.launch.as_ref().map(|(_, new)| new);
-        if launch.zip(own_launch).is_some_and(|(one, other)| !Arc::ptr_eq(one, other))
+        if any && edit.only_for.is_some()
+            || launch.zip(own_launch).is_some_and(|(one, other)| !Arc::ptr_eq(one, other))
             || own().any(|(old, new)| changes.get(old).is_some_and(|made| *made != new))
         {
             continue;
@@ -146,6 +156,9 @@ pub(super) fn splice<'a>(case: &Case, edits: impl IntoIterator<Item = &'a Edit>)
         }
         flags.retain(|flag| Some(flag) != edit.dropped_flag.as_ref());
         (launch, any) = (launch.or(own_launch), true);
+        if edit.only_for.is_some() {
+            break;
+        }
     }
     let mut statements = Vec::new();
     for statement in case.module.statements() {

@@ -108,11 +108,7 @@ pub(crate) fn dead_code(case: &Case, kept: &FxHashSet<u64>) -> Vec<usize> {
             Kind::Targets(_) => is_kept(index),
             _ => true,
         });
-        let named = |index: usize| {
-            let listed = if module[index].effect() == Some(Effect::Call) { module.callees(index) } else { Vec::new() };
-            symbols.references(index).iter().map(|used| used.symbol()).chain(listed)
-        };
-        for symbol in users.flat_map(named).map(|symbol| &symbols[symbol]) {
+        for symbol in users.flat_map(|index| module.named_by(index)).map(|symbol| &symbols[symbol]) {
             if symbol.kind == SymbolKind::Function && called.insert(symbol.declared_at) {
                 work.extend(module.function_at(symbol.declared_at).map(|function| function.body.clone()));
             }
@@ -168,16 +164,16 @@ pub(crate) fn unused_names(module: &Module) -> Vec<Vec<usize>> {
         }
     }
     let mut unused = Vec::new();
-    // Each open brace, and whether it must stay.
-    let mut blocks: Vec<(usize, bool)> = Vec::new();
+    // Each open brace with the unused names after it, and whether it must stay. Without it, those names could clash.
+    let mut blocks: Vec<(Vec<usize>, bool)> = Vec::new();
     for (index, statement) in module.statements().iter().enumerate() {
         let is_used = match statement.kind() {
             Kind::Open => {
-                blocks.push((index, blocks.is_empty()));
+                blocks.push((vec![index], blocks.is_empty()));
                 continue;
             }
             Kind::Close => {
-                unused.extend(blocks.pop().filter(|(_, stays)| !stays).map(|(open, _)| vec![open, index]));
+                unused.extend(blocks.pop().filter(|(_, stays)| !stays).map(|(start, _)| [start, vec![index]].concat()));
                 continue;
             }
             // A prototype serves while the function has no body, or is used before it.
@@ -187,10 +183,10 @@ pub(crate) fn unused_names(module: &Module) -> Vec<Vec<usize>> {
             Kind::Declaration(_) | Kind::Label(_) | Kind::Targets(_) | Kind::Prototype(_) => used[index],
             _ => continue,
         };
-        if !is_used {
-            unused.push(vec![index]);
-        } else if let Some((_, stays)) = blocks.last_mut() {
-            *stays = true;
+        unused.extend((!is_used).then(|| vec![index]));
+        if let Some((start, stays)) = blocks.last_mut() {
+            start.extend((!is_used).then_some(index));
+            *stays |= is_used;
         }
     }
     unused

@@ -12,7 +12,7 @@ use ptx_reduce::{
     gpu::Gpu,
 };
 
-use super::{count, events, note, print, reduce::SearchArguments, symptoms::SymptomArguments};
+use super::{count, events, note, print, search::SearchArguments, symptoms::SymptomArguments};
 
 #[derive(clap::Args)]
 pub struct Arguments {

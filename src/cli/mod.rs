@@ -10,6 +10,7 @@ mod progress;
 mod reduce;
 mod report;
 mod run;
+mod search;
 mod summary;
 mod symptoms;
 mod toolchain;

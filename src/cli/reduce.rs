@@ -2,23 +2,22 @@
 
 use std::{
     ffi::OsString,
-    num::NonZero,
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use ptx_reduce::{
-    Bug, Cancel, Case, Error, Event, Reducer, Result, StopReason, Strategy,
+    Bug, Cancel, Case, Error, Event, Reducer, Result, StopReason,
     gpu::Gpu,
     input::{self, Input},
     launch::Launch,
-    oracle::parse_time,
-    passes,
+    oracle::Script,
     save::{self, Destination, Job},
 };
 
 use super::{
-    events, note, print, progress::Progress, report::BundleArguments, summary::Summary, symptoms::SymptomArguments,
+    events, note, print, progress::Progress, report::BundleArguments, search::SearchArguments, summary::Summary,
+    symptoms::SymptomArguments,
 };
 
 /// How many other failures are saved beside the result.
@@ -73,53 +72,12 @@ pub struct Arguments {
     ignored: u8,
 }
 
-#[derive(clap::Args, Clone)]
-#[command(next_help_heading = "Search")]
-pub struct SearchArguments {
-    /// How many tests run at once [default: one for each core]
-    #[arg(short, long, short_alias = 'n', alias = "n", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), help_heading = "Limits")]
-    jobs: Option<u16>,
-    /// Stop with the best result after this long
-    #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = "Limits")]
-    pub time_limit: Option<Duration>,
-    /// `default`, `fast`, `thorough`, or a strategy file
-    #[arg(long, value_name = "NAME|FILE", default_value = "default")]
-    strategy: String,
-    /// Add a pass to the strategy
-    #[arg(long, value_name = "PASS")]
-    add_pass: Vec<String>,
-    /// Take a pass out of the strategy
-    #[arg(long, value_name = "PASS")]
-    remove_pass: Vec<String>,
-    /// Keep the names of kernels, variables, labels and registers
-    #[arg(long)]
-    keep_names: bool,
-}
-
-impl SearchArguments {
-    pub fn jobs(&self) -> usize {
-        self.jobs.map_or_else(|| std::thread::available_parallelism().map_or(1, NonZero::get), usize::from)
-    }
-
-    pub fn strategy(&self) -> Result<Strategy> {
-        let mut strategy = Strategy::named(&self.strategy)?;
-        self.add_pass.iter().try_for_each(|name| passes::named(name).map(|pass| strategy.add(pass)))?;
-        let renaming =
-            ["renumber-registers", "rename-symbols", "straighten-path", "replay-fragments", "replay-suppliers"]
-                .into_iter()
-                .filter(|_| self.keep_names);
-        self.remove_pass.iter().map(String::as_str).chain(renaming).try_for_each(|name| strategy.remove(name))?;
-        Ok(strategy)
-    }
-}
-
 impl Arguments {
     /// The input. In C-Reduce's form, the first file becomes the test.
     fn take_file(&mut self) -> Result<PathBuf> {
         let is_test = |path: &Path| {
-            which::which(Path::new(".").join(path))
-                .or_else(|_| which::which(path))
-                .is_ok_and(|found| !input::looks_like_ptx(&found))
+            Script::new(&path.to_string_lossy(), "")
+                .is_ok_and(|script| script.executable().is_some_and(|found| !input::looks_like_ptx(found)))
         };
         match &self.files[..] {
             [file] => Ok(file.clone()),

@@ -69,6 +69,12 @@ pub enum FaultKind {
     StepBudget,
 }
 
+impl FaultKind {
+    pub fn is_hang(self) -> bool {
+        matches!(self, FaultKind::EndlessLoop | FaultKind::StepBudget)
+    }
+}
+
 /// `line 12: st.global.u32 [%rd1], %r1;`
 pub(super) fn cite(module: &Module, statement: usize) -> String {
     let Some(found) = module.statements().get(statement) else { return "the end of the file".into() };
@@ -89,6 +95,11 @@ impl Fault {
 }
 
 impl Stop {
+    /// Whether the kernel is shown to be at fault. One that ran out of steps may only be slow.
+    pub fn is_proven_fault(&self) -> bool {
+        matches!(self, Stop::Fault(fault) if fault.kind != FaultKind::StepBudget)
+    }
+
     pub fn describe(&self, module: &Module) -> String {
         match self {
             Stop::Fault(fault) => fault.describe(module),

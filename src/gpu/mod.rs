@@ -20,6 +20,7 @@ pub use compile::{Library, compile};
 pub(crate) use options::Options;
 use parking_lot::Mutex;
 use pool::Pool;
+pub(crate) use sanitize::check_tool;
 pub use sanitize::{SANITIZER_TOOLS, sanitize};
 use serde::{Deserialize, Serialize};
 pub use serve::serve_if_worker;
@@ -92,7 +93,7 @@ impl Gpu {
         let mut first = Worker::start(None)?;
         let visible = first.open(0, &Cancel::new())?;
         let devices = (0..visible.len()).filter(|&device| visible[device] == visible[0]);
-        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let cores = crate::process::cores();
         let runners = devices.clone().cycle().take(devices.clone().count() * RUNNERS_PER_GPU).skip(1);
         let gpu = Gpu {
             info: visible[0].clone(),

@@ -12,15 +12,20 @@ pub const SANITIZER_TOOLS: [&str; 4] = ["memcheck", "racecheck", "initcheck", "s
 /// Starts each line of the sanitizer's output.
 const PREFIX: &str = "=========";
 
-/// The errors that one of [`SANITIZER_TOOLS`] reports, each as its lines of text. A run that the driver refuses has
-/// none, and one that passes `timeout` has those reported by then.
-pub fn sanitize(image: &Image, launch: &Launch, tool: &str, timeout: Duration, cancel: &Cancel) -> Result<Vec<String>> {
+pub(crate) fn check_tool(tool: &str) -> Result<()> {
     if !SANITIZER_TOOLS.contains(&tool) {
         return Err(Error::Input(format!(
             "compute-sanitizer has no tool `{tool}`; use {}",
             SANITIZER_TOOLS.join(", ")
         )));
     }
+    Ok(())
+}
+
+/// The errors that one of [`SANITIZER_TOOLS`] reports, each as its lines of text. A run that the driver refuses has
+/// none, and one that passes `timeout` has those reported by then.
+pub fn sanitize(image: &Image, launch: &Launch, tool: &str, timeout: Duration, cancel: &Cancel) -> Result<Vec<String>> {
+    check_tool(tool)?;
     run::check(image, launch)?;
     let mut in_toolkits = toolchain::toolkits().map(|root| root.join("bin/compute-sanitizer"));
     let program = which::which("compute-sanitizer").ok().or_else(|| in_toolkits.find(|path| path.is_file()));

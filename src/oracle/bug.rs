@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use regex::Regex;
 
 use super::{
-    Bound, Failure, Finding, Misbehaviour, Observation, Oracle, Resource, Sanitizer, Script, Verdict,
-    failure::SameFailure,
+    Bound, Failure, Finding, Misbehaviour, Observation, Oracle, Resource, Sanitizer, Script, Split, Verdict,
+    failure::{ControlPasses, SameFailure},
     figure::{Cost, Figures},
     guard::Defined,
     kernel_fault::KernelFault,
@@ -177,11 +177,13 @@ impl Symptoms {
             add(Box::new(script.clone()))?;
         }
         let (mut failure, mut misbehaviour, mut keeps_control) = (None, None, true);
+        let mut huge_pages = self.slower_than.is_none() && self.memory_over.is_none();
         if keeps_failure {
-            let (check, observation, control_passes) =
-                SameFailure::of_input(&trial, may_choose, self.timeout.is_some())?;
-            (failure, keeps_control) = (Some(check.failure.clone()), control_passes);
-            checks.push((Box::new(check), observation));
+            let first = SameFailure::of_input(&trial, may_choose, self.timeout.is_some())?;
+            (failure, keeps_control) = (Some(first.check.failure.clone()), first.control_passes);
+            huge_pages = first.survives_huge_pages;
+            checks.push((Box::new(first.check.clone()), first.observation));
+            checks.push((Box::new(ControlPasses(first.check)), Observation::default()));
         } else if self.kernel_fault {
             let (check, observation) = KernelFault::of_input(&trial)?;
             checks.push((Box::new(check), observation));
@@ -192,9 +194,7 @@ impl Symptoms {
         }
 
         let (checks, observations): (Vec<_>, Vec<_>) = checks.into_iter().unzip();
-        let measures_cost = self.slower_than.is_some() || self.memory_over.is_some();
-        builds.huge_pages =
-            !measures_cost && failure.as_ref().map_or(Ok(true), |failure| failure.survives_huge_pages(&trial))?;
+        builds.huge_pages = huge_pages;
         builds.control.take_if(|_| !keeps_control);
         Ok(Bug {
             symptoms: self.clone(),
@@ -284,7 +284,7 @@ impl Bug {
         // The case may be far larger than the one whose first check set the limit.
         let [size, known] = [case, &self.input.case].map(|case| case.module().statements().len().max(1));
         let timeout = self.symptoms.timeout.unwrap_or(self.timeout.saturating_mul(size.div_ceil(known) as u32));
-        self.verdict(&Trial::new(&own.case, Some(&own), &builds, timeout, cancel))
+        verdict(&self.checks, &Trial::new(&own.case, Some(&own), &builds, timeout, cancel))
     }
 
     /// The text that the suspect is given for a case, which differs from the case's where there is a rewrite.
@@ -297,17 +297,33 @@ impl Bug {
     pub(crate) fn timeout(&self) -> Duration {
         self.timeout
     }
+}
 
-    fn verdict(&self, trial: &Trial) -> Result<Verdict> {
-        let and = |seen: Observation, check| Check::judge(check, trial).map(|more| seen.and(more));
-        let observed = self.checks.iter().map(AsRef::as_ref).try_fold(Observation::default(), and);
-        observed.map_or_else(Halt::into_verdict, |observation| Ok(Verdict::Interesting(observation)))
+fn verdict(checks: &[Box<dyn Check>], trial: &Trial) -> Result<Verdict> {
+    let and = |seen: Observation, check| Check::judge(check, trial).map(|more| seen.and(more));
+    let observed = checks.iter().map(AsRef::as_ref).try_fold(Observation::default(), and);
+    observed.map_or_else(Halt::into_verdict, |observation| Ok(Verdict::Interesting(observation)))
+}
+
+/// Some of a bug's checks.
+struct Part<'a>(&'a Bug, &'a [Box<dyn Check>]);
+
+impl Oracle for Part<'_> {
+    fn judge(&self, candidate: &Case, base: Option<&Finding>, cancel: &Cancel) -> Result<Verdict> {
+        let Part(bug, checks) = self;
+        verdict(checks, &Trial::new(candidate, base.or(Some(&bug.input)), &bug.builds, bug.timeout, cancel))
     }
 }
 
 impl Oracle for Bug {
     fn judge(&self, candidate: &Case, base: Option<&Finding>, cancel: &Cancel) -> Result<Verdict> {
-        self.verdict(&Trial::new(candidate, base.or(Some(&self.input)), &self.builds, self.timeout, cancel))
+        Part(self, &self.checks).judge(candidate, base, cancel)
+    }
+
+    fn split(&self) -> Option<Split<'_>> {
+        self.failure.as_ref().and(self.control())?;
+        let (symptom, control) = self.checks.split_at(self.checks.len() - 1);
+        Some(Split { first: Box::new(Part(self, symptom)), deferred: Box::new(Part(self, control)) })
     }
 
     fn already_seen(&self, case: &Case) -> Option<(Observation, Rate)> {

@@ -80,7 +80,7 @@ impl Failure {
     }
 
     /// Whether the input fails alike with its heap laid out otherwise. A crash is tried, if that is quick.
-    pub(super) fn survives_huge_pages(&self, trial: &Trial) -> Judged<bool> {
+    fn survives_huge_pages(&self, trial: &Trial) -> Judged<bool> {
         const QUICK: Duration = Duration::from_millis(500);
         Ok(match self {
             Failure::Error(..) => true,
@@ -117,16 +117,28 @@ impl fmt::Display for Failure {
     }
 }
 
-/// The suspect fails as it did on the input, and the control does not.
+/// The suspect fails as it did on the input.
+#[derive(Clone)]
 pub(super) struct SameFailure {
     pub failure: Failure,
     /// The user chose the timeout, so it says what a hang is.
     has_own_timeout: bool,
 }
 
+/// The control compiles the case, within the limits that the suspect had.
+pub(super) struct ControlPasses(pub SameFailure);
+
+/// What the first check of a compile failure found.
+pub(super) struct FirstFailure {
+    pub check: SameFailure,
+    pub observation: Observation,
+    pub control_passes: bool,
+    pub survives_huge_pages: bool,
+}
+
 impl SameFailure {
-    /// Also says whether the control passes. Only one that is `optional` may fail.
-    pub fn of_input(trial: &Trial, optional: bool, has_own_timeout: bool) -> Judged<(SameFailure, Observation, bool)> {
+    /// Only a control that is `optional` may fail.
+    pub fn of_input(trial: &Trial, optional: bool, has_own_timeout: bool) -> Judged<FirstFailure> {
         // ptxas needs about 0.1 ms and 10 KB for an instruction. These limits are a hundred times that.
         let statements = trial.case.module().statements().len();
         let hang = Duration::from_secs(60) + Duration::from_millis(10) * statements as u32;
@@ -135,11 +147,16 @@ impl SameFailure {
             locate_crash: true,
             ..if has_own_timeout { trial.limits() } else { hanging_after(hang) }
         };
-        let (compiled, control) = std::thread::scope(|scope| {
-            let control = scope.spawn(|| trial.control(limits));
-            (trial.suspect(limits), control.join().expect("compiling does not panic"))
+        let suspect = || {
+            let compiled = trial.suspect(limits)?;
+            let survives = Failure::of(&compiled.finished).map(|failure| failure.survives_huge_pages(trial));
+            Judged::Ok((compiled, survives.transpose()? == Some(true)))
+        };
+        let (suspect, control) = std::thread::scope(|scope| {
+            let control = scope.spawn(|| trial.control(Limits { huge_pages: true, ..limits }));
+            (suspect(), control.join().expect("compiling does not panic"))
         });
-        let compiled = compiled?;
+        let (compiled, survives_huge_pages) = suspect?;
         let control_passes = match control {
             Err(Halt::Error(error)) => return Err(error.into()),
             ref control => matches!(control, Ok(Some(_))),
@@ -159,7 +176,16 @@ impl SameFailure {
         }
         let check = SameFailure { failure, has_own_timeout };
         let observation = check.observation(&compiled.finished);
-        Ok((check, observation, control_passes))
+        Ok(FirstFailure { check, observation, control_passes, survives_huge_pages })
+    }
+
+    /// Candidates need only be far past what their size explains, which is seen much sooner than the input's limit.
+    fn limits(&self, trial: &Trial) -> Limits {
+        match self.failure {
+            Failure::Hang if !self.has_own_timeout => hanging_after(Failure::hang_after(trial.case)),
+            Failure::Memory => Limits { memory: Some(Failure::runaway_above(trial.case)), ..trial.limits() },
+            _ => trial.limits(),
+        }
     }
 
     fn observation(&self, finished: &Finished) -> Observation {
@@ -182,17 +208,16 @@ fn ordinary_advice(trial: &Trial, finished: &Finished) -> String {
     )
 }
 
+impl Check for ControlPasses {
+    fn judge(&self, trial: &Trial) -> Judged {
+        trial.control(Limits { huge_pages: true, ..self.0.limits(trial) }).map(|_| Observation::default())
+    }
+}
+
 impl Check for SameFailure {
     fn judge(&self, trial: &Trial) -> Judged {
-        // Candidates need only be far past what their size explains, which is seen much sooner than the input's limit.
         let locate_crash = matches!(self.failure, Failure::Signal(_, Some(_))) && !trial.builds.is_stand_in;
-        let mut limits = Limits { locate_crash, ..trial.limits() };
-        match self.failure {
-            Failure::Hang if !self.has_own_timeout => limits = hanging_after(Failure::hang_after(trial.case)),
-            Failure::Memory => limits.memory = Some(Failure::runaway_above(trial.case)),
-            _ => {}
-        }
-        let compiled = trial.suspect(limits)?;
+        let compiled = trial.suspect(Limits { locate_crash, ..self.limits(trial) })?;
         match Failure::of(&compiled.finished) {
             Some(failure) if failure.is_like(&self.failure) => {}
             Some(Failure::Signal(signal, Some(site))) if matches!(self.failure, Failure::Signal(own, _) if own == signal) =>
@@ -207,7 +232,6 @@ impl Check for SameFailure {
             }
             _ => return Err(trial.unexpected(compiled)),
         }
-        trial.control(Limits { locate_crash: false, ..limits })?;
         Ok(self.observation(&compiled.finished))
     }
 }

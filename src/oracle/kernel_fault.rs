@@ -42,9 +42,7 @@ impl Check for KernelFault {
         let (fault, observation) = fault(trial, Some(self.step_budget))?;
         // Almost any edit can make some fault, so it must stay with its instruction. An endless loop has no one instruction.
         let has_moved = trial.parent().is_some_and(|parent| parent.observation.culprit != observation.culprit);
-        match fault.kind == self.kind
-            && (!has_moved || matches!(fault.kind, FaultKind::EndlessLoop | FaultKind::StepBudget))
-        {
+        match fault.kind == self.kind && (!has_moved || fault.kind.is_hang()) {
             true => Ok(observation),
             false => Err(Reason::Absent(observation.detail).into()),
         }

@@ -5,6 +5,7 @@ mod failure;
 mod figure;
 mod guard;
 mod kernel_fault;
+mod misbehaviour;
 mod output;
 mod script;
 mod trial;
@@ -18,8 +19,9 @@ use std::{
 pub use bug::{Bug, Control, Symptoms};
 pub use failure::Failure;
 pub use figure::{Bound, Resource, parse_size, parse_time};
+pub use misbehaviour::{Misbehaviour, Sanitizer};
 pub use script::Script;
-pub use wrong_code::{Misbehaviour, Sanitizer, run};
+pub use wrong_code::run;
 
 use crate::{Cancel, Case, Error, Rate, Result, launch::Difference};
 
@@ -33,6 +35,19 @@ pub trait Oracle: Sync {
     fn already_seen(&self, _case: &Case) -> Option<(Observation, Rate)> {
         None
     }
+
+    /// This oracle as two, if one part of its work hardly ever changes the verdict.
+    fn split(&self) -> Option<Split<'_>> {
+        None
+    }
+}
+
+/// Two oracles that both find a case interesting exactly when the whole one does.
+pub struct Split<'a> {
+    /// Steers the search, and gives the observation.
+    pub first: Box<dyn Oracle + 'a>,
+    /// Is asked only about the cases that are to be reported.
+    pub deferred: Box<dyn Oracle + 'a>,
 }
 
 impl<F: Fn(&Case) -> bool + Sync> Oracle for F {

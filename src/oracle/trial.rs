@@ -61,7 +61,7 @@ pub(super) struct Builds {
     pub rewrite: Option<String>,
     /// Whether ptxas is to print its resource figures.
     pub verbose: bool,
-    /// Whether candidates are compiled with [`Limits::huge_pages`]. The input and the result never are.
+    /// Whether candidates are compiled with [`Limits::huge_pages`]. The suspect never has them for the input or the result.
     pub huge_pages: bool,
     /// The suspect is not the one that the bug was found with, so a crash may lie at another address.
     pub is_stand_in: bool,
@@ -129,7 +129,13 @@ impl<'a> Trial<'a> {
 
     /// The first caller's limits are the ones that count.
     pub fn suspect(&self, limits: Limits) -> Judged<&Compiled> {
-        once(&self.suspect, || self.compile(self.suspect_build(), self.suspect_text()?, limits))
+        once(&self.suspect, || {
+            self.compile(
+                self.suspect_build(),
+                self.suspect_text()?,
+                Limits { huge_pages: self.takes_huge_pages(), ..limits },
+            )
+        })
     }
 
     /// The suspect's work, where the symptom needs it to succeed.
@@ -160,6 +166,7 @@ impl<'a> Trial<'a> {
     /// The control's work, if there is a control. It must succeed.
     pub fn control(&self, limits: Limits) -> Judged<Option<&Compiled>> {
         let Some(build) = &self.builds.control else { return Ok(None) };
+        let limits = Limits { huge_pages: limits.huge_pages || self.takes_huge_pages(), ..limits };
         let compiled = once(&self.control, || self.compile(build.clone(), &self.case.to_bytes(), limits))?;
         let said = || {
             format!(
@@ -176,11 +183,14 @@ impl<'a> Trial<'a> {
         }
     }
 
+    fn takes_huge_pages(&self) -> bool {
+        self.builds.huge_pages && self.parent().is_some()
+    }
+
     fn compile(&self, mut build: Build, text: &[u8], limits: Limits) -> Judged<Compiled> {
         if self.builds.verbose && !build.flags.iter().any(|flag| flag == "-v" || flag == "--verbose") {
             build.flags.push("-v".into());
         }
-        let limits = Limits { huge_pages: self.builds.huge_pages && self.parent().is_some(), ..limits };
         Ok(build.compile(text, limits, self.cancel)?)
     }
 }

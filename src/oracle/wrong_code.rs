@@ -3,19 +3,17 @@
 //! `bundled` gives the right answer and refuses undefined candidates before any compiler sees them. A second real build
 //! confirms each step, or takes the place of `bundled` while that cannot run the kernel.
 
-use std::{fmt, str::FromStr, time::Duration};
-
-use regex::Regex;
+use std::time::Duration;
 
 use super::{
-    Control, Observation, Reason, Symptoms,
+    Control, Misbehaviour, Observation, Reason, Sanitizer, Symptoms,
     failure::mask,
     guard::{self, Defined},
     trial::{Builds, Check, Halt, Judged, Trial},
 };
 use crate::{
     Cancel, Case, Error, Result,
-    cpu::{self, Execution, FaultKind, Stop},
+    cpu::{self, Execution, Stop},
     gpu::{self, Gpu, Image, Run},
     launch::{self, Difference, Launch, Outputs},
     ptx::Module,
@@ -27,71 +25,6 @@ const FIRST_RUN: Duration = Duration::from_secs(60);
 /// After that, a kernel hangs if it takes this many times as long, and at least [`LEAST_RUN`].
 const RUN_FACTOR: u32 = 20;
 const LEAST_RUN: Duration = Duration::from_secs(2);
-
-/// How the suspect's run goes wrong.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Misbehaviour {
-    /// With the largest relative error, or `None` if an exact value is wrong.
-    WrongValues(Option<f64>),
-    WrongPrint,
-    Fault(String),
-    Hang,
-    /// A sanitizer's report, with numbers and names masked.
-    Report(String),
-}
-
-/// A tool of compute-sanitizer, and optionally a pattern for its report: `memcheck`, `memcheck:Invalid __local__`.
-#[derive(Clone, Debug)]
-pub struct Sanitizer {
-    pub tool: String,
-    pub pattern: Option<Regex>,
-}
-
-impl FromStr for Sanitizer {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Sanitizer> {
-        let (tool, pattern) = text.split_once(':').map_or((text, None), |(tool, pattern)| (tool, Some(pattern)));
-        if !["memcheck", "racecheck", "initcheck", "synccheck"].contains(&tool) {
-            return Err(Error::Input(format!("`{tool}` is not memcheck, racecheck, initcheck or synccheck")));
-        }
-        Ok(Sanitizer {
-            tool: tool.to_owned(),
-            pattern: pattern.map(Regex::new).transpose().map_err(|cause| Error::Input(cause.to_string()))?,
-        })
-    }
-}
-
-impl Misbehaviour {
-    fn of(difference: &Difference) -> Misbehaviour {
-        if difference.count > 0 {
-            Misbehaviour::WrongValues(difference.largest_error)
-        } else {
-            Misbehaviour::WrongPrint
-        }
-    }
-
-    /// An inexact value must stay wrong by the input's order, or the search would slide towards mere rounding.
-    fn is_kept_by(&self, candidate: &Misbehaviour) -> bool {
-        let order = |error: &Option<f64>| error.map_or(1.0, |error| error.min(1.0));
-        match (self, candidate) {
-            (Misbehaviour::WrongValues(input), Misbehaviour::WrongValues(error)) => order(error) >= order(input) / 10.0,
-            _ => self == candidate,
-        }
-    }
-}
-
-impl fmt::Display for Misbehaviour {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Misbehaviour::WrongValues(_) => f.write_str("wrong values"),
-            Misbehaviour::WrongPrint => f.write_str("wrong printed text"),
-            Misbehaviour::Fault(name) => write!(f, "a fault: {name}"),
-            Misbehaviour::Hang => f.write_str("a kernel that hangs"),
-            Misbehaviour::Report(report) => write!(f, "a sanitizer's report: {report}"),
-        }
-    }
-}
 
 /// How one build's run ended.
 type Ran = std::result::Result<(Outputs, Duration), Misbehaviour>;
@@ -152,9 +85,7 @@ impl Runner {
             (Module::parse(text), self.defined.as_ref().map(|defined| defined.options(trial)).unwrap_or_default());
         Ok(match cpu::run(&module, launch_of(trial), &options) {
             Ok(execution) => Ok((execution.outputs, Duration::ZERO)),
-            Err(Stop::Fault(fault)) if matches!(fault.kind, FaultKind::EndlessLoop | FaultKind::StepBudget) => {
-                Err(Misbehaviour::Hang)
-            }
+            Err(Stop::Fault(fault)) if fault.kind.is_hang() => Err(Misbehaviour::Hang),
             Err(Stop::Fault(fault)) => Err(Misbehaviour::Fault(fault.kind.to_string())),
             Err(stop) if trial.base.is_none() || matches!(stop, Stop::Cancelled) => {
                 return Err(stop.into_error(&module).into());
@@ -304,9 +235,7 @@ pub(super) fn find_fault(case: &Case, cancel: &Cancel) -> Result<()> {
         .launch()
         .map(|launch| cpu::run(case.module(), launch, &cpu::Options { step_budget: None, cancel: cancel.clone() }))
     {
-        Some(Err(ref stop @ Stop::Fault(ref fault))) if fault.kind != FaultKind::StepBudget => {
-            Err(guard::blame_kernel(stop, case.module()))
-        }
+        Some(Err(stop)) if stop.is_proven_fault() => Err(guard::blame_kernel(&stop, case.module())),
         _ => Ok(()),
     }
 }

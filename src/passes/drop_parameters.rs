@@ -5,7 +5,7 @@
 //! call f, (x, y);                            call f, (x);
 //! ```
 
-use super::support::{by_rank, change_header, change_instruction, headers, recorded::drop_orphans};
+use super::support::{by_rank, change_header, change_instruction, headers, recorded::drop_orphans, retain_positions};
 use crate::{
     Edit, Pass, Subject,
     ptx::{Call, Function, SymbolKind},
@@ -53,8 +53,7 @@ fn without(
     dropped: &[usize],
 ) -> Edit {
     fn keep<T>(list: &mut Vec<T>, first: usize, dropped: &[usize]) {
-        let mut positions = first..;
-        list.retain(|_| positions.next().is_some_and(|position| !dropped.contains(&position)));
+        retain_positions(list, |position| !dropped.contains(&(first + position)));
     }
     let (module, signature) = (subject.module(), &subject.module().header(function).signature);
     let results = signature.results.len();

@@ -5,7 +5,7 @@
 //! A: { mov.u32 %a, 1; }      mov.u32 %a, 1;
 //! ```
 
-use super::support::{change_declaration, declarations};
+use super::support::{change_declaration, declarations, retain_positions};
 use crate::{Edit, Pass, Subject, case::unused_names};
 use rustc_hash::FxHashSet;
 
@@ -27,11 +27,8 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         (0..declaration.declarators.len()).any(|position| used.contains(&(*index, position)))
     });
     let trimmed = partly_used.map(|(index, _)| {
-        let mut positions = 0..;
         change_declaration(module, index, |declaration| {
-            declaration
-                .declarators
-                .retain(|_| positions.next().is_some_and(|position| used.contains(&(index, position))))
+            retain_positions(&mut declaration.declarators, |position| used.contains(&(index, position)))
         })
     });
     unused_names(module).into_iter().map(|group| Edit::removing(module, group)).chain(trimmed).collect()

@@ -21,6 +21,8 @@ macro_rules! registry {
 }
 
 registry! {
+    isolate_stretches,
+    isolate_effects,
     remove_kernels,
     remove_functions,
     remove_variables,

@@ -25,11 +25,7 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         module.statements().iter().enumerate().filter_map(|(index, statement)| Some((index, statement.directive()?)))
     {
         edit = match directive.name.as_str() {
-            ".section" => edit.remove(
-                module,
-                index
-                    ..module.block_after(index).map_or(index + 1, |body| (body.end + 1).min(module.statements().len())),
-            ),
+            ".section" => edit.remove(module, module.with_block(index)),
             ".target" => {
                 let words = directive
                     .tokens

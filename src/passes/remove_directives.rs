@@ -18,9 +18,7 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         module.statements().iter().any(|statement| statement.directive().is_some_and(|found| found.name == ".loc"));
     let extent = |index: usize| match module[index].kind() {
         Kind::Directive(directive) if directive.is_preamble() || directive.name == ".file" && has_lines => None,
-        Kind::Directive(directive) if directive.name == ".section" => Some(
-            index..module.block_after(index).map_or(index + 1, |body| (body.end + 1).min(module.statements().len())),
-        ),
+        Kind::Directive(directive) if directive.name == ".section" => Some(module.with_block(index)),
         Kind::Directive(_) | Kind::Opaque => Some(index..index + 1),
         // Braces that belong to no function are what a header that was not understood leaves.
         Kind::Open

@@ -9,10 +9,7 @@
 //! ```
 
 use super::support::{by_rank, jumps};
-use crate::{
-    Edit, Pass, Subject,
-    ptx::{Effect, Instruction},
-};
+use crate::{Edit, Pass, Subject, ptx::Instruction};
 
 pub fn pass() -> Pass {
     Pass::new("replace-branches", "Replaces a branch and what it skips by a guarded `trap`", edits).sweeping_code()
@@ -25,7 +22,7 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         let rest = module.function_at(index).map_or(0..0, |function| index + 1..function.body.end);
         // Cutting every function's tail for every branch would be quadratic.
         let tail = module.instructions_in(rest).map(|(at, _)| at).take(64);
-        let is_loop = module[index].effect() == Some(Effect::Branch) && module.span(index).start < index;
+        let is_loop = module.span(index).start < index;
         if is_loop { vec![trap] } else { vec![trap.clone().remove(module, tail), trap] }
     }))
 }

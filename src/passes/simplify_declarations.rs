@@ -5,7 +5,7 @@
 //! .maxntid 128
 //! ```
 
-use super::support::{by_rank, change_declaration, change_header, declarations, headers};
+use super::support::{by_rank, change_declaration, change_header, declarations, headers, retain_positions};
 use crate::{
     Edit, Pass, Subject,
     ptx::{Declaration, Header},
@@ -28,8 +28,7 @@ fn edits(subject: &Subject) -> Vec<Edit> {
                 changed.linkage.take_if(|linkage| !header.is_kernel || linkage != ".visible");
                 changed.attributes.clear();
                 changed.signature.parameters.iter_mut().for_each(plain);
-                let mut positions = 0..;
-                changed.signature.tuning.retain(|_| positions.next().is_some_and(kept_tuning));
+                retain_positions(&mut changed.signature.tuning, kept_tuning);
             })
         };
         let one_less = (0..header.signature.tuning.len()).map(|dropped| simplify(&|position| position != dropped));

@@ -91,6 +91,11 @@ impl fmt::Display for End {
     }
 }
 
+/// How many cores this process may use, which is how many tests run at once by default.
+pub fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 /// Runs a command to its end. Its standard input is the caller's to set.
 ///
 /// A child that only ran out of memory because others ran beside it is prepared and run again, alone.

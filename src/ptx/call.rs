@@ -47,6 +47,12 @@ impl Module {
         named.filter(|&symbol| symbols[symbol].kind == SymbolKind::Function).collect()
     }
 
+    /// The symbols that a statement names and, for a call, the functions in its list or table.
+    pub fn named_by(&self, index: usize) -> impl Iterator<Item = SymbolId> {
+        let listed = if self[index].effect() == Some(Effect::Call) { self.callees(index) } else { Vec::new() };
+        self.symbols().references(index).iter().map(|used| used.symbol()).chain(listed)
+    }
+
     /// Every signature that a call must fit.
     pub fn signatures(&self, call: usize) -> Vec<&Signature> {
         let symbols = self.symbols();

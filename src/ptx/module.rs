@@ -101,6 +101,11 @@ impl Module {
         matches!(self[open].kind(), Kind::Open).then(|| open + 1..self.closing_brace(open).unwrap_or(end))
     }
 
+    /// A statement, with the braces that follow it if there are any.
+    pub fn with_block(&self, index: usize) -> Range<usize> {
+        index..self.block_after(index).map_or(index + 1, |body| (body.end + 1).min(self.statements().len()))
+    }
+
     pub fn closing_brace(&self, open: usize) -> Option<usize> {
         let mut depth = 0;
         (open..self.statements().len()).find(|&index| {

@@ -67,13 +67,19 @@ pub fn verify(module: &Module) -> Vec<Problem> {
         }
     }
     let mut open = Vec::new();
+    // What is not understood may be a function's header.
+    let first_opaque = module.statements().iter().position(|statement| *statement.kind() == Kind::Opaque);
+    let may_be_in_function =
+        |index: usize| module.function_at(index).is_some() || first_opaque.is_some_and(|at| at < index);
     for (index, statement) in module.statements().iter().enumerate() {
         match statement.kind() {
             Kind::Opaque if is_too_deep(statement.text()) => report(index, ProblemKind::TooDeep),
             Kind::Opaque => report(index, ProblemKind::Opaque),
             Kind::Open => open.push(index),
             Kind::Close if open.pop().is_none() => report(index, ProblemKind::UnmatchedBrace),
-            Kind::Instruction(_) if open.is_empty() => report(index, ProblemKind::OutsideFunction),
+            Kind::Instruction(_) if open.is_empty() || !may_be_in_function(index) => {
+                report(index, ProblemKind::OutsideFunction)
+            }
             Kind::Instruction(instruction) => {
                 check_instruction(module, index, instruction).into_iter().for_each(|kind| report(index, kind))
             }
@@ -106,6 +112,11 @@ fn check_instruction(module: &Module, index: usize, instruction: &Instruction) -
     }
     if spec.effect == Effect::Call {
         let call = module.call(index)?;
+        let last = symbols.references(index).last().map(|used| &symbols[used.symbol()]);
+        let table = last.filter(|symbol| symbol.declaration(module).is_some_and(|(_, table)| table.value.is_some()));
+        if let Some(table) = table.filter(|_| module.callees(index).is_empty()) {
+            return Some(ProblemKind::BadCall(table.name.clone()));
+        }
         let signature = module.signatures(index).into_iter().find(|signature| {
             // A last parameter of unstated size takes any number of arguments, or none.
             let is_variadic = signature.parameters.last().is_some_and(|last| last.declarators[0].dimensions == [None]);

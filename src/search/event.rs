@@ -9,7 +9,8 @@ use crate::{Case, Observation};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// The input showed the symptom, or a smaller case did. `pass` is `None` for the input, and when the search goes
+    /// The input showed the symptom, or a smaller case did. Steps may be left out where the oracle is
+    /// [split](crate::Oracle::split). `pass` is `None` for the input, and when the search goes
     /// back to an earlier case because a later one did not reproduce.
     Best { case: &'a Case, observation: &'a Observation, pass: Option<&'a str>, statistics: &'a Statistics },
     /// A candidate was judged.

@@ -2,7 +2,6 @@
 
 use std::{
     any::Any,
-    num::NonZero,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::{Duration, Instant},
@@ -12,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::{
     Event, Rate, Statistics, Strategy,
-    engine::{Engine, Memory},
+    engine::{Engine, Record},
     repeat::Repeating,
 };
 use crate::{Cancel, Case, Error, Finding, Observation, Oracle, Result, Verdict, oracle};
@@ -68,7 +67,7 @@ impl Outcome {
 impl<'a> Reducer<'a> {
     /// The oracle is a [`Bug`](crate::Bug), a closure from `&Case` to `bool`, or the caller's own.
     pub fn new(oracle: &'a dyn Oracle) -> Reducer<'a> {
-        let jobs = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let jobs = crate::process::cores();
         Reducer {
             oracle,
             strategy: Strategy::default(),
@@ -113,11 +112,11 @@ impl<'a> Reducer<'a> {
         let limited = self.cancel.within(self.time_limit);
         let mut oracle = Repeating::new(self.oracle);
         let (input, rate) = unwound(|| self.check_input(&oracle, case))?;
+        let split = self.oracle.split();
+        oracle.oracle = split.as_ref().map_or(self.oracle, |split| &*split.first);
+        oracle.tries = if rate.is_flaky() { rate.tries() } else { 1 };
         let mut engine = Engine {
-            oracle: {
-                oracle.tries = if rate.is_flaky() { rate.tries() } else { 1 };
-                oracle
-            },
+            oracle,
             strategy: &self.strategy,
             pool: &pool,
             width: self.width.min(self.jobs),
@@ -125,10 +124,10 @@ impl<'a> Reducer<'a> {
             listener: &mut self.listener,
             started,
             statistics: Statistics::default(),
-            best: input.clone(),
+            record: Record::new(input.clone(), self.oracle, split.as_ref().map(|split| &*split.deferred)),
             current: input,
-            milestones: Vec::new(),
-            memory: Memory::default(),
+            is_growing: false,
+            memory: Default::default(),
         };
         let mut rate = Rate::default();
         let stop_reason = match unwound(|| search(&mut engine, &mut rate, &self.cancel)) {
@@ -138,8 +137,8 @@ impl<'a> Reducer<'a> {
         };
         engine.update_totals();
         Ok(Outcome {
-            case: engine.best.case,
-            observation: engine.best.observation,
+            case: engine.record.best.case,
+            observation: engine.record.best.observation,
             statistics: engine.statistics,
             stop_reason,
             rate,
@@ -171,7 +170,7 @@ impl<'a> Reducer<'a> {
 /// Searches until the result has been seen to reproduce from its text. Flakiness that shows only now, when runs are
 /// cheapest, starts the search again with repeated tests.
 fn search(engine: &mut Engine, rate: &mut Rate, cancel: &Cancel) -> Result<StopReason> {
-    engine.publish(None);
+    engine.report();
     loop {
         if engine.oracle.tries > 1 {
             (engine.listener)(Event::Flaky { tries: engine.oracle.tries });
@@ -182,19 +181,20 @@ fn search(engine: &mut Engine, rate: &mut Rate, cancel: &Cancel) -> Result<StopR
             Err(error) => return Err(error),
         };
         let was_repeating = engine.oracle.tries > 1;
-        *rate = confirm(engine, cancel)?;
+        engine.confirm(cancel)?;
+        *rate = measure_best(engine, cancel)?;
         if was_repeating || !rate.is_flaky() && engine.oracle.tries == 1 || engine.cancel.is_cancelled() {
             return Ok(reason);
         }
         engine.oracle.tries = rate.tries();
-        engine.memory = Memory::default();
+        engine.start_again();
     }
 }
 
 /// Measures the best case, and goes back through earlier ones until one reproduces.
-fn confirm(engine: &mut Engine, cancel: &Cancel) -> Result<Rate> {
+fn measure_best(engine: &mut Engine, cancel: &Cancel) -> Result<Rate> {
     loop {
-        let best = engine.best.clone();
+        let best = engine.record.best.clone();
         let reread = best.case.with_module(crate::ptx::Module::parse(best.case.to_bytes()));
         let measure = |runs, time| engine.oracle.measure(&reread, Some(&best), runs, time, engine.pool, cancel);
         let elapsed = engine.started.elapsed();
@@ -211,8 +211,7 @@ fn confirm(engine: &mut Engine, cancel: &Cancel) -> Result<Rate> {
         if rate.shown * 3 * engine.oracle.tries.max(2) >= rate.runs && rate.shown > 0 {
             return Ok(rate);
         }
-        engine.milestones.retain(|earlier| earlier.case.size() > best.case.size());
-        let Some(earlier) = engine.milestones.pop() else {
+        if !engine.go_back(cancel)? {
             return if rate.shown > 0 {
                 Ok(rate)
             } else {
@@ -221,10 +220,8 @@ fn confirm(engine: &mut Engine, cancel: &Cancel) -> Result<Rate> {
                     rate.runs
                 )))
             };
-        };
+        }
         engine.oracle.tries = engine.oracle.tries.max(2);
-        engine.current = earlier;
-        engine.publish(None);
     }
 }
 

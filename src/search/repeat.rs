@@ -38,7 +38,7 @@ impl Rate {
 /// An oracle that counts its tests and, for a flaky symptom, repeats them.
 #[derive(Clone)]
 pub(super) struct Repeating<'a> {
-    oracle: &'a dyn Oracle,
+    pub oracle: &'a dyn Oracle,
     pub tries: usize,
     tests: Arc<AtomicUsize>,
 }
@@ -79,7 +79,7 @@ impl<'a> Repeating<'a> {
         }
     }
 
-    /// Runs a case once, and up to `runs` times if there is time.
+    /// Runs a case once on each worker, and up to `runs` times if there is time.
     pub fn measure(
         &self,
         case: &Case,
@@ -92,7 +92,7 @@ impl<'a> Repeating<'a> {
         let started = Instant::now();
         let mut rate = Rate::default();
         while rate.runs < runs && (rate.runs == 0 || started.elapsed() < time) {
-            let at_once = (runs - rate.runs).min(if rate.runs == 0 { 1 } else { pool.current_num_threads() });
+            let at_once = (runs - rate.runs).min(pool.current_num_threads());
             let verdicts: Result<Vec<Verdict>> =
                 pool.install(|| (0..at_once).into_par_iter().map(|_| self.judge_once(case, base, cancel)).collect());
             rate.shown += verdicts?.iter().filter(|verdict| matches!(verdict, Verdict::Interesting(_))).count();

@@ -5,7 +5,7 @@ use std::{fs, path::Path, sync::LazyLock};
 use itertools::Itertools;
 use serde::Deserialize;
 
-use crate::{Error, Pass, Result, Sweep, passes};
+use crate::{Case, Error, Pass, Result, Sweep, passes};
 
 const FORMAT: u32 = 1;
 
@@ -27,6 +27,8 @@ pub struct Strategy {
 pub(super) struct Stage {
     pub steps: Vec<Step>,
     pub repeat: bool,
+    /// Whether all steps are first tried as one candidate.
+    pub together: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -75,12 +77,21 @@ struct File {
 struct FileStage {
     #[serde(default)]
     repeat: bool,
+    #[serde(default)]
+    together: bool,
     steps: Vec<Options>,
 }
 
 impl Step {
     pub fn sweep(&self) -> Sweep {
         self.options.sweep.unwrap_or(self.pass.sweep())
+    }
+
+    pub fn suits(&self, case: &Case) -> bool {
+        let instructions = case.size().instructions;
+        self.options.above.is_none_or(|least| instructions > least)
+            && self.options.up_to.is_none_or(|most| instructions <= most)
+            && self.options.launch.is_none_or(|wanted| wanted == case.launch().is_some())
     }
 }
 
@@ -136,7 +147,11 @@ impl Strategy {
             None => Vec::new(),
         };
         for stage in file.stage {
-            stages.push(Stage { repeat: stage.repeat, steps: stage.steps.into_iter().map(step).try_collect()? });
+            stages.push(Stage {
+                repeat: stage.repeat,
+                together: stage.together,
+                steps: stage.steps.into_iter().map(step).try_collect()?,
+            });
         }
         if stages.iter().all(|stage| stage.steps.is_empty()) {
             return Err(Error::Input("a strategy needs a `[[stage]]` with at least one step".into()));

@@ -86,6 +86,15 @@ fn another_failure_is_saved_aside_and_not_followed() {
 }
 
 #[test]
+fn a_crash_that_the_control_has_too_is_not_followed() {
+    let folder = Folder::with("k.ptx", needle());
+    let crashes = "grep -q popc input.ptx && { case $* in *-O0*) grep -q xor input.ptx ;; *) false ;; esac || kill -SEGV $$; }; :";
+    wrapped_ptxas(&folder, crashes);
+    folder.run("ptx-reduce k.ptx --compiler ./ptxas").exits(0).says("-O0");
+    assert_eq!(folder.instructions("k.reduced.ptx"), ["popc.b32", "xor.b32"]);
+}
+
+#[test]
 fn a_compiler_killed_from_outside_is_no_crash() {
     let folder = Folder::with("k.ptx", needle());
     wrapped_ptxas(&folder, "kill -KILL $$");

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Error,
-    cpu::{self, Execution, FaultKind, Stop},
+    cpu::{self, Execution, Stop},
     launch::Launch,
     ptx::Module,
 };
@@ -40,8 +40,8 @@ impl Defined {
             match cpu::run(module, launch, &cpu::Options { step_budget: None, cancel: trial.cancel.clone() }) {
                 Ok(execution) => Some(execution),
                 Err(Stop::Cancelled) => return Err(Error::Cancelled.into()),
-                Err(ref stop @ Stop::Fault(ref fault)) if fault.kind != FaultKind::StepBudget => {
-                    return Err(blame_kernel(stop, module).into());
+                Err(stop) if stop.is_proven_fault() => {
+                    return Err(blame_kernel(&stop, module).into());
                 }
                 Err(stop) => {
                     notify(&format!(
@@ -71,10 +71,7 @@ impl Defined {
         match cpu::run(module, launch, &self.options(trial)) {
             Ok(execution) => Ok(Some(execution)),
             Err(Stop::Cancelled) => Err(Error::Cancelled.into()),
-            Err(ref stop @ Stop::Fault(ref fault)) if fault.kind != FaultKind::StepBudget => {
-                Err(Reason::Guarded(stop.describe(module)).into())
-            }
-            Err(stop) if was_defined => Err(Reason::Guarded(stop.describe(module)).into()),
+            Err(stop) if was_defined || stop.is_proven_fault() => Err(Reason::Guarded(stop.describe(module)).into()),
             Err(_) => check_statically(trial).map(|()| None),
         }
     }

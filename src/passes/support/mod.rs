@@ -2,6 +2,7 @@
 
 pub mod copy;
 pub mod fresh;
+pub mod isolate;
 pub mod loops;
 pub mod recorded;
 pub mod replay;
@@ -64,6 +65,11 @@ pub fn change_instruction(module: &Module, index: usize, change: impl FnOnce(&mu
     let mut instruction = module[index].instruction().expect("the index is an instruction's").clone();
     change(&mut instruction);
     Edit::rewriting(module, index, instruction)
+}
+
+pub fn retain_positions<T>(list: &mut Vec<T>, stays: impl Fn(usize) -> bool) {
+    let mut positions = 0..;
+    list.retain(|_| positions.next().is_some_and(&stays));
 }
 
 /// Whether a range closes every brace that it opens, and no other.

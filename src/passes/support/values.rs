@@ -83,7 +83,11 @@ impl<'a> Values<'a> {
     }
 
     pub fn readers(&self, value: Value) -> &[usize] {
-        self.readers.get(&(value.index, value.symbol)).map_or(&[], Vec::as_slice)
+        self.readers_of(value.index, value.symbol)
+    }
+
+    pub fn readers_of(&self, writer: usize, register: SymbolId) -> &[usize] {
+        self.readers.get(&(writer, register)).map_or(&[], Vec::as_slice)
     }
 
     /// Has a value's readers read something else, where `source`, the register in it if any, is still good.

@@ -1,5 +1,7 @@
 //! Running a strategy: its stages in order, each until it has nothing more to give.
 
+mod chain;
+mod record;
 mod window;
 
 use std::time::{Duration, Instant};
@@ -11,7 +13,9 @@ use super::{
     repeat::Repeating,
     strategy::{Stage, Step},
 };
-use crate::{Cancel, Case, Finding, Reason, Result, Subject, Verdict};
+use crate::{Cancel, Finding, Observation, Reason, Result, Subject, Verdict};
+use chain::Chain;
+pub(super) use record::Record;
 
 /// How many of a growing pass's edits are followed up, each by a whole search.
 const GROWTH_ATTEMPTS: usize = 4;
@@ -26,11 +30,11 @@ pub(super) struct Engine<'a> {
     pub listener: &'a mut dyn FnMut(Event),
     pub started: Instant,
     pub statistics: Statistics,
-    pub best: Finding,
-    /// What the search works on. It differs from `best` only after a growing step.
+    pub record: Record<'a>,
+    /// What the search works on. It differs from the smallest case only after a growing step.
     pub current: Finding,
-    /// Earlier best cases, each well above the next in size, to go back to if the result does not reproduce.
-    pub milestones: Vec<Finding>,
+    /// Whether a growing step is being followed up, which counts only if it beats the smallest case.
+    pub is_growing: bool,
     pub memory: Memory,
 }
 
@@ -51,23 +55,35 @@ pub(super) struct Memory {
 impl<'a> Engine<'a> {
     pub fn run(&mut self) -> Result<()> {
         loop {
-            let before = self.best.case.size();
-            self.run_stages(true)?;
-            if !self.strategy.repeat || self.best.case.size() == before {
+            let before = self.record.smallest.case.size();
+            let went_back = !self.run_confirmed_stages()?;
+            if !went_back && (!self.strategy.repeat || self.record.smallest.case.size() == before) {
                 return Ok(());
             }
         }
     }
 
-    fn run_stages(&mut self, may_grow: bool) -> Result<()> {
-        self.strategy.stages.iter().try_for_each(|stage| self.run_stage(stage, may_grow))
+    /// False if the deferred check sent the search back to an earlier case.
+    fn run_confirmed_stages(&mut self) -> Result<bool> {
+        let cancel = self.cancel.clone();
+        for stage in &self.strategy.stages {
+            let before = self.record.smallest.case.size().instructions;
+            self.run_stage(stage)?;
+            if self.record.smallest.case.size().instructions < before && !self.confirm(&cancel)? {
+                return Ok(false);
+            }
+        }
+        self.confirm(&cancel)
     }
 
-    fn run_stage(&mut self, stage: &'a Stage, may_grow: bool) -> Result<()> {
+    fn run_stage(&mut self, stage: &'a Stage) -> Result<()> {
         loop {
             let before = self.memory.version;
+            if stage.together {
+                self.try_together(stage)?;
+            }
             window::run(self, stage)?;
-            for step in stage.steps.iter().filter(|step| step.options.grow && may_grow) {
+            for step in stage.steps.iter().filter(|step| step.options.grow) {
                 self.grow(step)?;
             }
             if !stage.repeat || self.memory.version == before {
@@ -76,37 +92,57 @@ impl<'a> Engine<'a> {
         }
     }
 
+    /// Tests once what all of a stage's steps make of the case, one after another.
+    fn try_together(&mut self, stage: &'a Stage) -> Result<()> {
+        let mut chain = Chain::from(&self.current.case);
+        for step in &stage.steps {
+            if step.suits(&chain.case) {
+                chain.extend(step, step.pass.apply(&Subject::new(chain.case.clone())));
+            }
+        }
+        if chain.links.len() > 1
+            && let Some(observation) = self.test(&chain)?
+        {
+            self.accept(chain, observation);
+        }
+        Ok(())
+    }
+
+    /// Judges a candidate by itself, unless that has been done.
+    fn test(&mut self, chain: &Chain) -> Result<Option<Observation>> {
+        if self.memory.judged.contains(&chain.case.key()) {
+            return Ok(None);
+        }
+        let started = Instant::now();
+        let verdict = self.oracle.judge(&chain.case, Some(&self.current), &self.cancel)?;
+        self.count(chain, &verdict, started.elapsed());
+        Ok(if let Verdict::Interesting(observation) = verdict { Some(observation) } else { None })
+    }
+
     /// Whether a step suits the current case and has not been started on it. If so, it counts as started.
     fn claim(&mut self, step: &Step) -> bool {
-        let (options, case) = (&step.options, &self.current.case);
-        let instructions = case.size().instructions;
-        options.above.is_none_or(|least| instructions > least)
-            && options.up_to.is_none_or(|most| instructions <= most)
-            && options.launch.is_none_or(|wanted| wanted == case.launch().is_some())
+        step.suits(&self.current.case)
             && self.memory.tried_on.insert(step, self.memory.version) != Some(self.memory.version)
     }
 
     /// Takes each edit even if it grows the case, shrinks what comes of it, and keeps that only if it beats the best.
-    fn grow(&mut self, step: &Step) -> Result<()> {
-        if !self.claim(step) {
+    fn grow(&mut self, step: &'a Step) -> Result<()> {
+        if self.is_growing || !self.claim(step) {
             return Ok(());
         }
         let origin = self.current.clone();
         for edit in step.pass.edits(&Subject::of(&origin, &self.cancel)).iter().take(GROWTH_ATTEMPTS) {
-            let Some(case) =
-                origin.case.apply([edit], step.sweep()).filter(|case| !self.memory.judged.contains(&case.key()))
-            else {
-                continue;
-            };
-            let started = Instant::now();
-            let verdict = self.oracle.judge(&case, Some(&origin), &self.cancel)?;
-            self.record(step, &case, &verdict, started.elapsed());
-            if let Verdict::Interesting(observation) = verdict {
+            let Some(case) = origin.case.apply([edit], step.sweep()) else { continue };
+            let mut grown = Chain::from(&origin.case);
+            grown.push(step, case);
+            if let Some(observation) = self.test(&grown)? {
                 let (version, tried_on) = (self.memory.version, self.memory.tried_on.clone());
-                self.accept(step, Finding { case, observation });
-                self.run_stages(false)?;
-                self.current = self.best.clone();
-                if self.best.case.size() < origin.case.size() {
+                self.is_growing = true;
+                self.accept(grown, observation);
+                self.strategy.stages.iter().try_for_each(|stage| self.run_stage(stage))?;
+                self.is_growing = false;
+                self.current = self.record.smallest.clone();
+                if self.current.case.size() < origin.case.size() {
                     self.memory.version += 1;
                     return Ok(());
                 }
@@ -116,14 +152,15 @@ impl<'a> Engine<'a> {
         Ok(())
     }
 
-    fn record(&mut self, step: &Step, case: &Case, verdict: &Verdict, time: Duration) {
+    fn count(&mut self, chain: &Chain, verdict: &Verdict, time: Duration) {
+        let case = &chain.case;
         let reason = if let Verdict::Uninteresting(reason) = verdict { Some(reason) } else { None };
         if !matches!(verdict, Verdict::Interesting(_)) {
             self.memory.judged.insert(case.key());
         }
         self.statistics.guarded += usize::from(matches!(reason, Some(Reason::Guarded(_))));
         self.statistics.invalid_candidates += usize::from(matches!(reason, Some(Reason::Malformed(_))));
-        let pass = self.statistics.pass(step.pass.name());
+        let pass = self.statistics.pass(chain.pass());
         pass.tests += usize::from(!matches!(reason, Some(Reason::Guarded(_))));
         pass.seconds += time.as_secs_f64();
         self.update_totals();
@@ -132,35 +169,22 @@ impl<'a> Engine<'a> {
         {
             (self.listener)(Event::OtherFailure { case, description });
         }
-        (self.listener)(Event::Tested { pass: step.pass.name(), statistics: &self.statistics });
+        (self.listener)(Event::Tested { pass: chain.pass(), statistics: &self.statistics });
     }
 
-    fn accept(&mut self, step: &Step, finding: Finding) {
-        let (before, after) = (self.current.case.size(), finding.case.size());
-        let pass = self.statistics.pass(step.pass.name());
-        pass.accepted += 1;
-        pass.instructions_removed += before.instructions as i64 - after.instructions as i64;
-        self.memory.judged.insert(finding.case.key());
-        self.memory.version += usize::from(!step.pass.tidies());
-        let is_best =
-            after < self.best.case.size() || self.current.case.key() == self.best.case.key() && after == before;
-        self.current = finding;
-        if is_best {
-            self.publish(Some(step.pass.name()));
+    fn accept(&mut self, chain: Chain, observation: Observation) {
+        for (step, removed) in &chain.links {
+            let pass = self.statistics.pass(step.pass.name());
+            pass.accepted += 1;
+            pass.instructions_removed += removed;
+            self.memory.version += usize::from(!step.pass.tidies());
         }
-    }
-
-    /// Makes the current case the best one.
-    pub fn publish(&mut self, pass: Option<&str>) {
-        self.best = self.current.clone();
-        self.update_totals();
-        let Finding { case, observation } = &self.best;
-        let length = |case: &Case| case.module().statements().len();
-        if self.milestones.last().is_none_or(|last| length(case) * 4 <= length(&last.case) * 3) {
-            self.milestones.push(Finding { case: case.without_analyses(), observation: observation.clone() });
+        self.memory.judged.insert(chain.case.key());
+        let (pass, size, smallest) = (chain.pass(), chain.case.size(), self.record.smallest.case.size());
+        self.current = Finding { case: chain.case, observation };
+        if size < smallest || size == smallest && !self.is_growing {
+            self.keep_current(pass);
         }
-        self.statistics.history.push((self.statistics.seconds, case.size().instructions));
-        (self.listener)(Event::Best { case, observation, pass, statistics: &self.statistics });
     }
 
     pub fn update_totals(&mut self) {

@@ -12,9 +12,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Engine;
+use itertools::Itertools;
+
+use super::{Chain, Engine};
 use crate::{
-    Cancel, Case, Edit, Finding, Result, Subject, Sweep, Verdict,
+    Cancel, Case, Edit, Result, Subject, Verdict,
     search::{
         chunks::{ChunkId, Chunks},
         strategy::{Stage, Step},
@@ -40,25 +42,26 @@ struct Run<'a> {
     has_succeeded: bool,
 }
 
-struct Trial {
-    run: usize,
+struct Trial<'a> {
     /// `None` for a trial of the presumed edits alone.
-    own: Option<ChunkId>,
+    own: Option<Part>,
     presumed: Vec<Part>,
     /// How many cases had been accepted when it was issued.
     base: usize,
     cancel: Cancel,
-    answer: Receiver<Answer>,
+    answer: Receiver<Answer<'a>>,
 }
 
 /// `None` if the edits gave no candidate worth testing.
-type Answer = Result<Option<(Case, Verdict, Duration)>>;
+type Answer<'a> = Result<Option<(Chain<'a>, Verdict, Duration)>>;
 
 struct Window<'a, 'e> {
     engine: &'e mut Engine<'a>,
-    steps: std::slice::Iter<'a, Step>,
+    stage: &'a Stage,
+    /// How many of the stage's steps have had their turn.
+    turns: usize,
     runs: Vec<Run<'a>>,
-    trials: VecDeque<Trial>,
+    trials: VecDeque<Trial<'a>>,
     presumed: Vec<Part>,
     doubt: usize,
     accepted: usize,
@@ -70,7 +73,8 @@ pub(super) fn run<'a>(engine: &mut Engine<'a>, stage: &'a Stage) -> Result<()> {
     let (pool, cancel) = (engine.pool, engine.cancel.child());
     let mut window = Window {
         engine,
-        steps: stage.steps.iter(),
+        stage,
+        turns: 0,
         runs: Vec::new(),
         trials: VecDeque::new(),
         presumed: Vec::new(),
@@ -86,6 +90,7 @@ pub(super) fn run<'a>(engine: &mut Engine<'a>, stage: &'a Stage) -> Result<()> {
             while window.has_room() && window.issue(scope)? {}
             let Some(trial) = window.trials.pop_front() else { return Ok(()) };
             window.commit(trial)?;
+            window.engine.report_if_due()?;
         }
     })?;
     for run in window.runs {
@@ -107,42 +112,36 @@ impl<'a> Window<'a, '_> {
         let is_confirming = self.trials.iter().any(|trial| trial.own.is_none());
         let must_confirm = !self.presumed.is_empty() && !is_confirming;
         let next = if must_confirm && self.doubt >= DOUBT { None } else { self.next_part() };
-        let (run, own) = match next {
-            Some((run, chunk)) => (run, Some(chunk)),
-            None if must_confirm => (self.presumed[0].0, None),
-            None => return Ok(self.presumed.is_empty() && self.open_next_step()),
+        if next.is_none() && !must_confirm {
+            return Ok(self.open_next_step());
+        }
+        // Each step's edits are applied by themselves: steps sweep differently, and each one's gain is its own.
+        let parts =
+            self.presumed.iter().copied().chain(next).sorted_by_key(|part| Some(part.0) == next.map(|own| own.0));
+        let group = |run: usize| {
+            let chunks = parts.clone().filter(move |part| part.0 == run);
+            (self.runs[run].step, chunks.flat_map(|(_, chunk)| self.runs[run].chunks.edits(chunk)).cloned().collect())
         };
-        // Edits of different steps are not mixed: they sweep differently, and each step's gain is its own.
-        let presumed: Vec<Part> = self.presumed.iter().copied().filter(|part| part.0 == run).collect();
-        let chunks = &self.runs[run].chunks;
-        let edits = presumed.iter().map(|part| part.1).chain(own).flat_map(|chunk| chunks.edits(chunk));
-        let (step, base, oracle, cancel) =
-            (self.runs[run].step, self.engine.current.clone(), self.engine.oracle.clone(), self.cancel.child());
-        let (sweep, may_tie) = (step.sweep(), step.pass.tidies());
+        let plan = Plan(parts.clone().map(|part| part.0).unique().map(group).collect());
+        let (base, oracle, cancel) = (self.engine.current.clone(), self.engine.oracle.clone(), self.cancel.child());
 
         let (sender, answer) = mpsc::channel();
-        let trial = Trial { run, own, presumed: presumed.clone(), base: self.accepted, cancel: cancel.clone(), answer };
-        let plan = if base.case.module().statements().len() <= BUILT_AT_ONCE {
-            match candidate(&base.case, edits, sweep, may_tie)
-                .filter(|case| !self.engine.memory.judged.contains(&case.key()))
-            {
-                Some(case) => Ok(case),
-                None => {
-                    self.fail(&trial);
-                    return Ok(true);
-                }
-            }
-        } else {
-            Err(edits.cloned().collect::<Vec<Edit>>())
-        };
+        let trial =
+            Trial { own: next, presumed: self.presumed.clone(), base: self.accepted, cancel: cancel.clone(), answer };
+        let built = (base.case.module().statements().len() <= BUILT_AT_ONCE).then(|| plan.build(&base.case));
+        if built.as_ref().is_some_and(|built| {
+            built.as_ref().is_none_or(|chain| self.engine.memory.judged.contains(&chain.case.key()))
+        }) {
+            self.fail(&trial);
+            return Ok(true);
+        }
         scope.spawn_fifo(move |_| {
             let started = Instant::now();
-            let case = plan.map_or_else(|edits| candidate(&base.case, &edits, sweep, may_tie), Some);
-            let judge = |case: Case| {
-                oracle.judge(&case, Some(&base), &cancel).map(|verdict| (case, verdict, started.elapsed()))
+            let judge = |chain: Chain<'a>| {
+                oracle.judge(&chain.case, Some(&base), &cancel).map(|verdict| (chain, verdict, started.elapsed()))
             };
             // Nobody listens to a trial that was cancelled.
-            let _ = sender.send(case.map(judge).transpose());
+            let _ = sender.send(built.unwrap_or_else(|| plan.build(&base.case)).map(judge).transpose());
         });
         self.trials.push_back(trial);
         Ok(true)
@@ -165,7 +164,7 @@ impl<'a> Window<'a, '_> {
             let runs = &mut self.runs;
             self.trials
                 .iter()
-                .find(|trial| trial.own.is_some_and(|chunk| runs[trial.run].chunks.anticipate_failure(chunk)))?;
+                .find(|trial| trial.own.is_some_and(|(run, chunk)| runs[run].chunks.anticipate_failure(chunk)))?;
         }
     }
 
@@ -173,59 +172,66 @@ impl<'a> Window<'a, '_> {
         // What is listed for a large case is outdated by the next success, and costly to test.
         let is_large = self.engine.current.case.module().statements().len() > BUILT_AT_ONCE;
         // Tidying rewrites every statement without giving other steps a second turn.
-        if self.trials.iter().any(|trial| is_large || self.runs[trial.run].step.pass.tidies()) {
+        let tidies =
+            |trial: &Trial| trial.own.iter().chain(&trial.presumed).any(|part| self.runs[part.0].step.pass.tidies());
+        if self.trials.iter().any(|trial| is_large || tidies(trial)) {
             return false;
         }
-        let engine = &mut *self.engine;
-        let Some(step) = self.steps.find(|step| !step.options.grow && engine.claim(step)) else { return false };
+        let (engine, steps) = (&mut *self.engine, &self.stage.steps);
+        // Workers that would idle start on the stage's next round.
+        let end = steps.len() + if self.stage.repeat && !self.trials.is_empty() { self.turns } else { 0 };
+        let mut turns = (self.turns..end).map(|turn| (turn, &steps[turn % steps.len()]));
+        let Some((turn, step)) = turns.find(|(_, step)| !step.options.grow && engine.claim(step)) else { return false };
+        self.turns = turn + 1;
         let edits = step.pass.edits(self.subject.get_or_insert_with(|| Subject::of(&engine.current, &engine.cancel)));
         let edits = edits.into_iter().filter(|edit| edit.applies_to(&engine.current.case)).collect();
         self.runs.push(Run { step, chunks: Chunks::new(edits, step.options.parts), failures: 0, has_succeeded: false });
         true
     }
 
-    fn commit(&mut self, trial: Trial) -> Result<()> {
+    fn commit(&mut self, trial: Trial<'a>) -> Result<()> {
         // A worker that sends nothing has panicked, which its scope then reports.
         let answer = trial.answer.recv().map_err(|_| crate::Error::Cancelled)??;
-        let step = self.runs[trial.run].step;
-        let Some((case, verdict, time)) = answer else {
+        let Some((chain, verdict, time)) = answer else {
             self.fail(&trial);
             return Ok(());
         };
-        self.engine.record(step, &case, &verdict, time);
+        self.engine.count(&chain, &verdict, time);
         let Verdict::Interesting(observation) = verdict else {
-            self.runs[trial.run].failures += 1;
+            trial.own.into_iter().for_each(|(run, _)| self.runs[run].failures += 1);
             self.doubt += usize::from(!trial.presumed.is_empty());
             self.fail(&trial);
             return Ok(());
         };
-        let run = &mut self.runs[trial.run];
-        (run.failures, run.has_succeeded, self.doubt) = (0, true, 0);
-        trial.own.into_iter().for_each(|chunk| run.chunks.succeed(chunk));
+        self.doubt = 0;
+        if let Some((run, chunk)) = trial.own {
+            let run = &mut self.runs[run];
+            (run.failures, run.has_succeeded) = (0, true);
+            run.chunks.succeed(chunk);
+        }
         if trial.base == self.accepted {
-            self.engine.accept(step, Finding { case, observation });
+            self.engine.accept(chain, observation);
             (self.accepted, self.subject) = (self.accepted + 1, None);
             self.presumed.retain(|part| !trial.presumed.contains(part));
         } else {
-            self.presumed.extend(trial.own.map(|chunk| (trial.run, chunk)));
+            self.presumed.extend(trial.own);
         }
         self.drop_what_no_longer_matters();
         Ok(())
     }
 
     fn fail(&mut self, trial: &Trial) {
-        let chunks = &mut self.runs[trial.run].chunks;
-        match trial.own {
-            Some(chunk) => chunks.fail(chunk),
-            None => {
-                let refuted: Vec<Part> = self.presumed.extract_if(.., |part| trial.presumed.contains(part)).collect();
-                match refuted[..] {
-                    [(_, chunk)] => chunks.refute(chunk),
-                    _ => refuted.iter().for_each(|part| chunks.retry(part.1)),
-                }
-                self.doubt = 0;
-            }
+        if let Some((run, chunk)) = trial.own {
+            return self.runs[run].chunks.fail(chunk);
         }
+        let refuted: Vec<Part> = self.presumed.extract_if(.., |part| trial.presumed.contains(part)).collect();
+        match refuted[..] {
+            [(run, chunk)] => self.runs[run].chunks.refute(chunk),
+            _ => refuted.into_iter().for_each(|(run, chunk)| self.runs[run].chunks.retry(chunk)),
+        }
+        self.doubt = 0;
+        // What failed with those edits may succeed without them, so every step gets another turn.
+        self.engine.memory.version += 1;
     }
 
     fn drop_what_no_longer_matters(&mut self) {
@@ -236,7 +242,7 @@ impl<'a> Window<'a, '_> {
         };
         self.presumed.retain(|part| matters(*part));
         self.trials.retain(|trial| {
-            let stays = trial.own.map_or(trial.base == self.accepted, |chunk| matters((trial.run, chunk)));
+            let stays = trial.own.map_or(trial.base == self.accepted, matters);
             if !stays {
                 trial.cancel.cancel();
             }
@@ -245,8 +251,16 @@ impl<'a> Window<'a, '_> {
     }
 }
 
-/// The case that some edits give, if it is valid and a step forward.
-fn candidate<'a>(base: &Case, edits: impl IntoIterator<Item = &'a Edit>, sweep: Sweep, may_tie: bool) -> Option<Case> {
-    base.apply(edits, sweep)
-        .filter(|case| case.size() < base.size() || may_tie && case.size() == base.size() && case.key() != base.key())
+/// The edits of one candidate, step by step.
+struct Plan<'a>(Vec<(&'a Step, Vec<Edit>)>);
+
+impl<'a> Plan<'a> {
+    /// `None` unless the last step's edits are valid and a step forward. Earlier ones that are not are left out.
+    fn build(&self, base: &Case) -> Option<Chain<'a>> {
+        let mut chain = Chain::from(base);
+        let extend = |(step, edits): &(&'a Step, Vec<Edit>)| {
+            chain.case.apply(edits, step.sweep()).is_some_and(|case| chain.extend(step, case))
+        };
+        self.0.iter().map(extend).fold(false, |_, is_extended| is_extended).then_some(chain)
+    }
 }
