@@ -149,6 +149,12 @@ fn each_pass_makes_the_edit_that_it_describes() {
             "st.local.u32 [%y], %b; ld.local.u32 %a, [%y]; $",
             "st.local.u32 [%y], %b; st.global.u32 [%x], %b;",
         ),
+        (
+            "merge-registers",
+            "",
+            "mov.b32 %b, 7; mov.b32 %a, 7; st.global.u32 [%y], %b; $",
+            "mov.b32 %b, 7; st.global.u32 [%y], %b; st.global.u32 [%x], %b;",
+        ),
         ("simplify-opcodes", "", "ld.volatile.global.u32 %a, [%y];", "ld.global.u32 %a, [%y];"),
         ("simplify-immediates", "", "div.u32 %a, %b, 9;", "div.u32 %a, %b, 1;"),
         ("narrow-vectors", "", "st.global.v2.u32 [%x], {%a, %b};", "$"),
@@ -207,4 +213,23 @@ fn a_stretch_keeps_its_constants_its_caller_and_its_values() {
     // Stretches are alternatives.
     assert!(!edits.iter().any(|edit| edit.applies_to(stretch)));
     assert_eq!(case.apply(&edits, pass.sweep()).unwrap().key(), stretches[0].key());
+}
+
+#[test]
+fn chains_on_a_wide_accumulator_are_first_tried_alone() {
+    let accumulator = itertools::join((0..16).map(|number| format!("%r{number}")), ", ");
+    let multiply =
+        format!("wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {{{accumulator}}}, %d, %d, %p, 1, 1, 0, 0;\n");
+    let case = Case::from_text(format!(
+        ".version 8.0\n.target sm_90a\n.address_size 64\n.entry k() {{\n.reg .pred %p;\n.reg .b32 %r<16>;\n.reg .b64 %d;\n\
+         mov.b64 %d, 8;\nmov.pred %p, 1;\n{}}}",
+        (multiply + "add.u32 %r0, %r0, 1;\n").repeat(5)
+    ));
+    let apply = |case, name| passes::named(name).unwrap().apply(&Subject::new(case));
+    let alone = apply(apply(case, "concentrate-pressure"), "forward-copies");
+    let names: Vec<&str> = alone.module().instructions().map(|(_, found)| found.opcode.name()).collect();
+    assert_eq!(names, ["wgmma", "wgmma", "st", "st"], "{}", alone.module());
+    let build = Build::parse("13.0.88 -arch=sm_90a", &|_| {}, &Cancel::new()).unwrap();
+    let finished = build.compile(&alone.to_bytes(), Limits::default(), &Cancel::new()).unwrap().finished;
+    assert!(finished.end.is_success(), "{}", finished.output);
 }

@@ -28,9 +28,10 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         let fits = |earlier: &&Value| {
             let is_there = module.flow().dominates(earlier.index, value.index)
                 && is_unchanged(module, earlier.symbol, earlier.index + 1, value.index);
+            // Other passes put a literal in a value's place, but two that must be in registers can share one.
             earlier.ty == value.ty
                 && earlier.symbol != value.symbol
-                && literal_moved(earlier.instruction).is_none()
+                && literal_moved(earlier.instruction).is_none_or(|bits| literal_moved(value.instruction) == Some(bits))
                 && is_there
         };
         let mut choices: Vec<&Value> = all[..position].iter().rev().take(LOOKED_AT).filter(fits).collect();

@@ -194,6 +194,14 @@ impl Instruction {
         if self.letter(operand) == b'O' {
             return Some(Type::U8);
         }
+        // The place of `scale-d` depends on the form, which a row cannot say. ptxas takes literal descriptors too.
+        if self.opcode.name() == "wgmma" {
+            let scale_d = if self.opcode.has("sp") { 5 } else { 3 };
+            return [(1, Type::U64), (2, Type::U64), (scale_d, Type::Pred)]
+                .into_iter()
+                .find(|(at, _)| *at == operand)
+                .map(|(_, ty)| ty);
+        }
         let has_literals = |ty: &Type| match ty {
             Type::F32 | Type::F64 => {
                 self.opcode.types().iter().all(|ty| !ty.is_float() || ty.bits() >= 32 || self.opcode.name() == "cvt")
