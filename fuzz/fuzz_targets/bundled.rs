@@ -1,10 +1,11 @@
-//! Any module gets a verdict from `bundled`, and tracing does not change it.
+//! Any module gets a verdict from `bundled`, tracing does not change it, and the passes cope with its launch.
 
 #![no_main]
 
 use ptx_reduce::{
+    Cancel, Case, Finding, Observation, Subject,
     cpu::{self, Options},
-    launch::{Argument, Buffer, Launch, Pointer},
+    launch::{Argument, Buffer, Launch, Outputs, Pointer, compare},
     ptx::{Declaration, Module, Type},
 };
 
@@ -34,9 +35,18 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Some(launch) = launch(&kernel.name, &kernel.parameters) else { return };
     let options = Options { step_budget: Some(2000), ..Options::default() };
     let output = Pointer { buffer: launch.buffers.len().saturating_sub(1), offset: 0 };
-    let verdict = cpu::run(&module, &launch, &options).map(drop);
-    assert_eq!(cpu::trace(&module, &launch, Some(output), &options).map(drop), verdict);
-    if let Err(stop) = verdict {
-        assert!(!stop.describe(&module).is_empty());
+    let verdict = cpu::run(&module, &launch, &options).map(|execution| execution.outputs);
+    assert_eq!(cpu::trace(&module, &launch, Some(output), &options).err().as_ref(), verdict.as_ref().err());
+    let mut observation = Observation::new("wrong values");
+    observation.is_defined = Some(verdict.is_ok());
+    match verdict {
+        // As if every output that the kernel changes were wrong.
+        Ok(outputs) => {
+            let buffers = launch.buffers.iter().map(|buffer| buffer.data.to_vec()).collect();
+            observation.difference = compare(&launch, &outputs, None, &Outputs { buffers, printed: String::new() });
+        }
+        Err(stop) => assert!(!stop.describe(&module).is_empty()),
     }
+    let finding = Finding { case: Case::new(module).with_launch(launch), observation };
+    ptx_reduce_fuzz::apply_every_pass(&Subject::of(&finding, &Cancel::new()), bytes.len());
 });

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use ptx_reduce::{Case, Subject, passes, ptx};
+use ptx_reduce::{Case, Subject, ptx};
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
     ptx_reduce_fuzz::mutate(data, size, max_size, seed)
@@ -15,12 +15,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         problem.position(module);
     }
     case.size();
-    for pass in passes::all() {
-        let edits = pass.edits(&subject);
-        // The input's length chooses the edit that is tried alone.
-        let Some(alone) = edits.chunks(1).nth(bytes.len() % edits.len().max(1)) else { continue };
-        for edited in [alone, &edits].into_iter().filter_map(|edits| case.apply(edits, pass.sweep())) {
-            edited.size();
-        }
-    }
+    ptx_reduce_fuzz::apply_every_pass(&subject, bytes.len());
 });

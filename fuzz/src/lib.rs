@@ -1,6 +1,9 @@
 //! Mutations of words and statements. Most changes of single bytes only make a statement opaque.
 
+mod passes;
+
 use oorandom::Rand32;
+pub use passes::apply_every_pass;
 
 const AWKWARD: &str = "0 -1 1 3 33 64 255 2147483647 4294967296 0x7fffffffffffffff 0x8000000000000000 \
     0xffffffffffffffff 0f7FC00000 1.5 _ {} () [0] %tid u8 s64 b128 pred f16x2 f64 v2 v8 reg param local shared const \
