@@ -113,8 +113,18 @@ fn a_deferred_part_that_agrees_is_seldom_asked_and_changes_nothing() {
     let (input, asked) = (Case::new(generate::kernel(3, 600).0), std::sync::atomic::AtomicUsize::new(0));
     let agrees = |_: &Case| asked.fetch_add(1, std::sync::atomic::Ordering::Relaxed) < usize::MAX;
     let split = Reducer::new(&TwoParts(&agrees)).jobs(2).reduce(input.clone()).unwrap();
-    let whole = Reducer::new(&|case: &Case| has(case, "lop3")).jobs(2).reduce(input).unwrap();
+    let whole = Reducer::new(&|case: &Case| has(case, "lop3")).jobs(2).reduce(input.clone()).unwrap();
     assert_eq!(split.case.key(), whole.case.key());
+    let mut reported = 0;
+    let every_step = Reducer::new(&TwoParts(&|_| true))
+        .every_step(true)
+        .jobs(1)
+        .on_event(|event| reported += usize::from(matches!(event, Event::Best { .. })))
+        .reduce(input)
+        .unwrap();
+    assert!(
+        reported > 8 && reported == every_step.statistics.history.len() && reported > split.statistics.history.len()
+    );
     // The input, five stages at most, and once a second.
     assert!(asked.into_inner() <= 6 + split.statistics.seconds as usize);
 }

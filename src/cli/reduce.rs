@@ -190,8 +190,12 @@ pub fn run(mut arguments: Arguments, cancel: &Cancel) -> Result<u8> {
         }
         Ok(())
     };
-    let mut reducer =
-        Reducer::new(&bug).strategy(strategy).jobs(arguments.search.jobs()).cancel(&stop).on_event(|event| {
+    let mut reducer = Reducer::new(&bug)
+        .strategy(strategy)
+        .jobs(arguments.search.jobs())
+        .every_step(arguments.save_temps || arguments.print_diff)
+        .cancel(&stop)
+        .on_event(|event| {
             if let Err(error) = on_event(event) {
                 trouble.get_or_insert(error);
                 stop.cancel();

@@ -26,6 +26,7 @@ pub struct Reducer<'a> {
     strategy: Strategy,
     jobs: usize,
     width: usize,
+    every_step: bool,
     time_limit: Option<Duration>,
     cancel: Cancel,
     listener: Box<dyn FnMut(Event) + 'a>,
@@ -73,6 +74,7 @@ impl<'a> Reducer<'a> {
             strategy: Strategy::default(),
             jobs,
             width: usize::MAX,
+            every_step: false,
             time_limit: None,
             cancel: Cancel::new(),
             listener: Box::new(|_| {}),
@@ -94,6 +96,11 @@ impl<'a> Reducer<'a> {
         Reducer { width: width.max(1), ..self }
     }
 
+    /// Has every accepted step reported as an [`Event::Best`], which costs a [split](Oracle::split) oracle more work.
+    pub fn every_step(self, every_step: bool) -> Self {
+        Reducer { every_step, ..self }
+    }
+
     pub fn time_limit(self, limit: Duration) -> Self {
         Reducer { time_limit: Some(limit), ..self }
     }
@@ -112,7 +119,7 @@ impl<'a> Reducer<'a> {
         let limited = self.cancel.within(self.time_limit);
         let mut oracle = Repeating::new(self.oracle);
         let (input, rate) = unwound(|| self.check_input(&oracle, case))?;
-        let split = self.oracle.split();
+        let split = self.oracle.split().filter(|_| !self.every_step);
         oracle.oracle = split.as_ref().map_or(self.oracle, |split| &*split.first);
         oracle.tries = if rate.is_flaky() { rate.tries() } else { 1 };
         let mut engine = Engine {
