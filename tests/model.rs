@@ -125,6 +125,16 @@ fn a_read_sees_the_writes_that_reach_it() {
 }
 
 #[test]
+fn a_write_is_the_sole_definition_past_a_loop_that_leaves_it_alone() {
+    let module = kernel(
+        "mov.b32 a, 0;\nmov.b32 a, 1; mov.b32 b, 1;\nL: @p bra M; add.s32 b, b, 1; M: @p bra L;\nadd.s32 a, a, b;",
+    );
+    let reader = last_on_line(&module, 4);
+    let lines = [0, 1].map(|nth| module.sole_definition(reader, nth).map(|write| line(&module, write)));
+    assert_eq!(lines, [Some(2), None]);
+}
+
+#[test]
 fn the_verifier_locates_each_mistake() {
     let cases = [
         ("\nmov.b32 a, c;", "2:12 `c` is not declared"),

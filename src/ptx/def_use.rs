@@ -3,7 +3,7 @@
 //! PTX is not SSA, so this builds the graph that SSA would give: each read has one source, which is a writing
 //! statement, a merge of other sources, or nothing. A guarded write merges with what was there before.
 
-use std::ops::Range;
+use std::{ops::Range, sync::OnceLock};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -24,6 +24,7 @@ pub struct DefUse {
     merges: Vec<Range<u32>>,
     merged: Vec<Source>,
     merges_unwritten: Vec<bool>,
+    sole_writes: OnceLock<Vec<Source>>,
     writers: Vec<Writers>,
 }
 
@@ -67,6 +68,7 @@ impl DefUse {
             merges: Vec::new(),
             merged: Vec::new(),
             merges_unwritten: Vec::new(),
+            sole_writes: OnceLock::new(),
         };
         let mut builder = Builder {
             module,
@@ -80,7 +82,7 @@ impl DefUse {
         builder.walk_blocks();
         builder.finish_function();
         let mut found = builder.found;
-        found.spread_unwritten();
+        found.merges_unwritten = found.fold_merges(false, |source| source == UNWRITTEN, |one, other| one || other);
         found
     }
 
@@ -97,24 +99,36 @@ impl DefUse {
         (self.merged.len() - inputs.len()) as u32..self.merged.len() as u32
     }
 
-    fn spread_unwritten(&mut self) {
-        let mut users = Vec::new();
-        let mut work = Vec::new();
+    /// For each merge, all the sources behind it, folded into one value.
+    fn fold_merges<T: Copy + PartialEq>(&self, none: T, of: impl Fn(Source) -> T, join: impl Fn(T, T) -> T) -> Vec<T> {
+        let (mut users, mut work) = (Vec::new(), Vec::new());
         for merge in 0..self.merges.len() {
-            let inputs = self.inputs(merge);
-            users.extend(inputs.iter().filter_map(|&input| Some((self.merge(input)? as u32, merge as u32))));
-            work.extend(inputs.contains(&UNWRITTEN).then_some(merge));
-        }
-        users.sort_unstable();
-        self.merges_unwritten = vec![false; self.merges.len()];
-        while let Some(merge) = work.pop() {
-            if !std::mem::replace(&mut self.merges_unwritten[merge], true) {
-                let own = &users[users.partition_point(|&(input, _)| (input as usize) < merge)..];
-                work.extend(
-                    own.iter().take_while(|&&(input, _)| input as usize == merge).map(|&(_, user)| user as usize),
-                );
+            for &input in self.inputs(merge) {
+                match self.merge(input) {
+                    Some(input) => users.push((input as u32, merge as u32)),
+                    None => work.extend(Some((merge, of(input))).filter(|(_, value)| *value != none)),
+                }
             }
         }
+        users.sort_unstable();
+        let mut folded = vec![none; self.merges.len()];
+        while let Some((merge, value)) = work.pop() {
+            let joined = join(folded[merge], value);
+            if std::mem::replace(&mut folded[merge], joined) != joined {
+                let own = &users[users.partition_point(|&(input, _)| (input as usize) < merge)..];
+                let own = own.iter().take_while(|&&(input, _)| input as usize == merge);
+                work.extend(own.map(|&(_, user)| (user as usize, joined)));
+            }
+        }
+        folded
+    }
+
+    /// The one write behind a source, or one of the two constants.
+    fn sole_write(&self, source: Source) -> Source {
+        let join = |known, new| if known == NONE || known == new { new } else { UNWRITTEN };
+        self.merge(source).map_or(source, |merge| {
+            self.sole_writes.get_or_init(|| self.fold_merges(NONE, |source| source, join))[merge]
+        })
     }
 }
 
@@ -151,6 +165,13 @@ impl Module {
             Writers::One(statement) => Some(statement as usize),
             _ => None,
         }
+    }
+
+    /// The one write that a reference always sees, also past branches and loops that leave the register alone.
+    /// This is what a compiler knows.
+    pub fn sole_definition(&self, statement: usize, reference: usize) -> Option<usize> {
+        Some(self.def_use().sole_write(self.source(statement, reference)) as usize)
+            .filter(|&source| source < self.statements().len())
     }
 
     /// The one write that a reference always sees, where no other write meets it on the way.

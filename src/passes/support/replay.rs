@@ -60,7 +60,7 @@ impl<'a> History<'a> {
         let data =
             references.filter(|(_, used)| matches!(used.place, Place::Operand(_) | Place::Other) && !used.writes());
         data.filter_map(move |(nth, used)| {
-            Some((self.source(step, used.symbol())?, self.module.definition(statement, nth).is_some()))
+            Some((self.source(step, used.symbol())?, self.module.sole_definition(statement, nth).is_some()))
         })
     }
 
