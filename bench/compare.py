@@ -22,6 +22,7 @@ from pathlib import Path
 RESULTS = Path(__file__).with_name("results.json")
 OURS = ["ptx-reduce", "ptx-reduce with the script"]
 PEERS = ["cvise", "shrinkray", "delete-lines"]
+SHORT_SECONDS = 6
 
 
 @dataclass
@@ -100,6 +101,14 @@ def measure(tool: str, name: str, shared: Path, jobs: int, limit: float) -> Run:
         return watch(process, candidate, calls, started, limit)
 
 
+def typical(tool: str, name: str, shared: Path, jobs: int, limit: float) -> Run:
+    """The median of five runs, or one run if that is long."""
+    runs = [measure(tool, name, shared, jobs, limit)]
+    if runs[0].seconds < SHORT_SECONDS:
+        runs += [measure(tool, name, shared, jobs, limit) for _ in range(4)]
+    return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
+
+
 def instructions(text: bytes) -> int | None:
     said = subprocess.run(["ptx-reduce", "check", "-"], input=text, capture_output=True, check=False).stdout
     found = re.search(rb"(\d+) instructions?,.* 0 opaque", said)
@@ -171,7 +180,7 @@ def main() -> None:
     results = {name: {tool: Run(**run) for tool, run in runs.items()} for name, runs in saved.items()}
     for name in options.cases:
         for tool in options.tools:
-            run = measure(tool, name, options.shared.resolve(), options.jobs, options.limit)
+            run = typical(tool, name, options.shared.resolve(), options.jobs, options.limit)
             results.setdefault(name, {})[tool] = run
             plain = {name: {tool: asdict(run) for tool, run in runs.items()} for name, runs in results.items()}
             RESULTS.write_text(json.dumps(plain) + "\n")

@@ -144,3 +144,12 @@ fn the_steps_of_a_stage_are_tried_together_and_then_one_by_one() {
     let (_, text) = tests_and_text(".entry name");
     assert!(text.contains("%r0") && text.contains(".entry name"), "{text}");
 }
+
+#[test]
+fn a_result_goes_without_the_code_that_made_it() {
+    let input = Case::from_text(
+        ".version 8.0\n.target sm_90\n.func (.param .b32 r) f() {\n.reg .b32 a;\npopc.b32 a, 1;\nst.param.b32 [r], a;\n}",
+    );
+    let outcome = Reducer::new(&|case: &Case| has(case, "popc")).reduce(input).unwrap();
+    assert_eq!(outcome.case.size().instructions, 1, "{}", outcome.case.module());
+}

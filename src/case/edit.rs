@@ -1,7 +1,8 @@
 //! An all-or-nothing change to a case.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Case;
@@ -25,6 +26,8 @@ pub struct Edit {
     dropped_flag: Option<String>,
     /// The key of the only case that it suits.
     only_for: Option<blake3::Hash>,
+    /// Statements of that case to remove.
+    cut: Vec<Range<usize>>,
 }
 
 impl Edit {
@@ -35,6 +38,16 @@ impl Edit {
     /// Removes the statements at some indices.
     pub fn removing(module: &Module, indices: impl IntoIterator<Item = usize>) -> Edit {
         Edit::new().remove(module, indices)
+    }
+
+    /// Removes the statements at some rising indices, which may be nearly all of a huge case. It is an alternative to
+    /// all other edits: it suits only the case as it is now, and combines with none.
+    pub fn cutting(case: &Case, indices: impl IntoIterator<Item = usize>) -> Edit {
+        let join = |one: Range<usize>, next: Range<usize>| {
+            if one.end == next.start { Ok(one.start..next.end) } else { Err((one, next)) }
+        };
+        let cut = indices.into_iter().map(|index| index..index + 1).coalesce(join).collect();
+        Edit { only_for: Some(case.key()), cut, ..Edit::new() }
     }
 
     /// Rewrites the instruction at an index.
@@ -84,24 +97,20 @@ impl Edit {
         Edit { dropped_flag: Some(flag.to_owned()), ..self }
     }
 
-    /// Makes this edit an alternative to all others: it suits only the case as it is now, and combines with none.
-    pub fn only_for(self, case: &Case) -> Edit {
-        Edit { only_for: Some(case.key()), ..self }
-    }
-
     /// Both edits as one. They must not conflict.
     pub fn and(mut self, other: Edit) -> Edit {
         self.removed.extend(other.removed);
         self.replaced.extend(other.replaced);
         self.inserted.extend(other.inserted);
         self.substituted.extend(other.substituted);
+        self.cut.extend(other.cut);
         self.only_for = self.only_for.or(other.only_for);
         Edit { launch: self.launch.or(other.launch), dropped_flag: self.dropped_flag.or(other.dropped_flag), ..self }
     }
 
     /// About how many statements this edit touches.
     pub(crate) fn weight(&self) -> usize {
-        (self.removed.len() + self.replaced.len()).max(1)
+        (self.removed.len() + self.replaced.len() + self.cut.iter().map(Range::len).sum::<usize>()).max(1)
     }
 
     /// Whether this edit has something left to do in a case, and may do it.
@@ -115,7 +124,8 @@ impl Edit {
             && (case.protected().is_empty()
                 || self.replaced.iter().map(|(old, _)| old).chain(&self.removed).all(may_change));
         is_possible
-            && (pending().next().is_some()
+            && (!self.cut.is_empty()
+                || pending().next().is_some()
                 || self.removed.iter().any(|old| case.contains(old))
                 || self.substituted.iter().any(|(reader, ..)| case.contains(reader) && may_change(reader))
                 || self.launch.as_ref().is_some_and(|(old, _)| has_launch(old))
@@ -132,6 +142,7 @@ pub(super) fn splice<'a>(case: &Case, edits: impl IntoIterator<Item = &'a Edit>)
     let mut changes: FxHashMap<&Statement, &[Statement]> = FxHashMap::default();
     let mut insertions: FxHashMap<&Statement, Vec<&Statement>> = FxHashMap::default();
     let mut substitutions: FxHashMap<&Statement, Vec<(&Name, &Operand)>> = FxHashMap::default();
+    let mut is_cut = vec![false; case.module.statements().len()];
     let mut inserted = FxHashSet::default();
     let (mut launch, mut flags, mut any) = (None, case.flags.clone(), false);
     for edit in edits.into_iter().filter(|edit| edit.applies_to(case)) {
@@ -157,14 +168,16 @@ pub(super) fn splice<'a>(case: &Case, edits: impl IntoIterator<Item = &'a Edit>)
         flags.retain(|flag| Some(flag) != edit.dropped_flag.as_ref());
         (launch, any) = (launch.or(own_launch), true);
         if edit.only_for.is_some() {
+            edit.cut.iter().for_each(|range| is_cut[range.clone()].fill(true));
             break;
         }
     }
     let mut statements = Vec::new();
-    for statement in case.module.statements() {
+    for (statement, is_cut) in case.module.statements().iter().zip(is_cut) {
         statements.extend(insertions.get(statement).into_iter().flatten().copied().cloned());
         match changes.get(statement) {
             Some(new) => statements.extend_from_slice(new),
+            None if is_cut => {}
             None => statements.push(
                 substitutions
                     .get(statement)

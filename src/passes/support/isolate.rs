@@ -85,6 +85,6 @@ impl<'a> Isolator<'a> {
                 false => module.extent(function).collect(),
             }
         };
-        Edit::removing(module, module.functions().iter().flat_map(removed)).only_for(self.case)
+        Edit::cutting(self.case, module.functions().iter().flat_map(removed))
     }
 }
