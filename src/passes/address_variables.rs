@@ -5,10 +5,10 @@
 //! st.global.u32 [%p+8], %a;      st.global.u32 [v], %a;
 //! ```
 
-use super::support::fresh::{Fresh, array};
+use super::support::fresh::{Fresh, array, declare_in_module};
 use crate::{
     Edit, Pass, Subject,
-    ptx::{Instruction, Kind, Operand, Space, Statement},
+    ptx::{Instruction, Operand, Space},
 };
 use itertools::Itertools;
 
@@ -44,8 +44,7 @@ fn edits(subject: &Subject) -> Vec<Edit> {
     let redirect = |((_, space), accesses): ((usize, Space), Vec<(usize, usize)>)| {
         let (name, function) = (fresh.name(), module.function_at(accesses[0].0)?);
         let variable = array(space, name.clone(), BYTES, BYTES as usize);
-        let declared = Edit::new()
-            .insert(&module[function.header], [Statement::new(Kind::Declaration(Box::new(variable)), false)]);
+        let declared = Edit::new().insert(&module[function.header], [declare_in_module(variable)]);
         Some(accesses.into_iter().fold(declared, |edit, (index, position)| {
             edit.and(super::support::change_instruction(module, index, |access| {
                 access.operands[position] = Operand::at(name.clone(), 0);

@@ -12,13 +12,13 @@ use itertools::Itertools;
 
 use super::support::{
     change_instruction,
-    fresh::{Fresh, array, prepend},
+    fresh::{Fresh, array, declare_in_module, prepend},
     isolate::Isolator,
     values::width_of,
 };
 use crate::{
     Edit, Pass, Subject,
-    ptx::{Instruction, Kind, Module, Operand, Place, Space, Statement, SymbolId, Type},
+    ptx::{Instruction, Module, Operand, Place, Space, Statement, SymbolId, Type},
 };
 
 pub fn pass() -> Pass {
@@ -82,6 +82,6 @@ fn keep_alive(module: &Module, statement: usize, ty: Type, register: Operand, fr
     let store = Instruction::new(&format!("st.shared.{ty}"), [Operand::at(sink.clone(), 0), register]);
     let last = module.instructions_in(function.body.clone()).next_back();
     let end = last.filter(|(_, found)| found.opcode.name() == "ret").map_or(function.body.end, |(index, _)| index);
-    let variable = Statement::new(Kind::Declaration(Box::new(array(Space::Shared, sink, 8, 8))), false);
+    let variable = declare_in_module(array(Space::Shared, sink, 8, 8));
     Some(Edit::new().insert(module.statements().get(end)?, [store.into()]).insert(&module[function.header], [variable]))
 }

@@ -11,7 +11,7 @@
 
 use itertools::Itertools;
 
-use super::support::{ends_flow, isolate::Isolator};
+use super::support::{ends_flow, isolate::Isolator, trap_for};
 use crate::{
     Edit, Pass, Subject,
     ptx::{Effect, Instruction, Module, Space},
@@ -33,20 +33,20 @@ const GROUPS: usize = 4;
 const DEPTH: usize = 3;
 
 fn edits(subject: &Subject) -> Vec<Edit> {
+    if subject.case.launch().is_some() {
+        return Vec::new();
+    }
     let (module, isolator) = (subject.module(), Isolator::new(&subject.case));
     let is_effect = |found: &Instruction| {
         !found.effect().is_removable() && !ends_flow(found) && found.opcode.space() != Some(Space::Param)
     };
-    let effects =
-        module.instructions().filter(|(_, found)| is_effect(found) && subject.case.launch().is_none()).collect_vec();
+    let effects = module.instructions().filter(|(_, found)| is_effect(found)).collect_vec();
     let isolate = |group: &[(usize, &Instruction)]| {
         let branches = group.iter().filter(|(index, found)| {
             found.effect() == Effect::Branch && !subject.case.protected().contains(&module[*index])
         });
         let edit = isolator.keep_only(with_sources(module, group.iter().map(|(index, _)| *index).collect()));
-        branches.fold(edit, |edit, (index, branch)| {
-            edit.change_instruction(&module[*index], Instruction::new("trap", []).guarded(branch.guard.clone()))
-        })
+        branches.fold(edit, |edit, (index, branch)| edit.change_instruction(&module[*index], trap_for(branch)))
     };
     effects.chunks(if effects.len() <= SINGLES { 1 } else { effects.len().div_ceil(GROUPS) }).map(isolate).collect()
 }

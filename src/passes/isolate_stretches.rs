@@ -16,7 +16,12 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::support::{ends_flow, fresh::Fresh, isolate::Isolator, values::width_of};
+use super::support::{
+    ends_flow,
+    fresh::{Fresh, declare_in_module},
+    isolate::Isolator,
+    values::width_of,
+};
 use crate::{
     Edit, Pass, Subject,
     ptx::{
@@ -41,8 +46,8 @@ fn edits(subject: &Subject) -> Vec<Edit> {
         return Vec::new();
     }
     let module = subject.module();
-    let isolator = Isolator::new(&subject.case);
-    stretches(module).into_par_iter().map(|stretch| isolate(&isolator, module, &stretch)).collect()
+    let (isolator, fresh) = (Isolator::new(&subject.case), Fresh::new(module));
+    stretches(module).into_par_iter().map(|stretch| isolate(&isolator, module, &stretch, fresh.clone())).collect()
 }
 
 /// Ranges of statements with about equally many instructions. A cut moves to the start of a function if one is near.
@@ -73,8 +78,8 @@ fn stretches(module: &Module) -> Vec<Range<usize>> {
         .collect()
 }
 
-fn isolate(isolator: &Isolator, module: &Module, stretch: &Range<usize>) -> Edit {
-    let (mut fresh, name) = (Fresh::new(module), |register: SymbolId| module.symbols()[register].name.clone());
+fn isolate(isolator: &Isolator, module: &Module, stretch: &Range<usize>, mut fresh: Fresh) -> Edit {
+    let name = |register: SymbolId| module.symbols()[register].name.clone();
     let (variable, types) = (fresh.name(), |register| Some((name(register), width_of(module, register)?)));
     let can_move = |(_, ty): &(Name, Type)| *ty != Type::B128;
     let inputs = inputs(isolator, module, stretch).into_iter().filter_map(types).filter(can_move);
@@ -85,8 +90,8 @@ fn isolate(isolator: &Isolator, module: &Module, stretch: &Range<usize>) -> Edit
     let kept = module.instructions_in(stretch.clone()).map(|(index, _)| index);
     let edit = isolator.keep_only(kept.filter(|&index| !leads_away(module, index, stretch)));
     let first = module.function_at(stretch.start).expect("a stretch starts in a function");
-    let variable = Kind::Declaration(Box::new(Declaration::scalar(Space::Global, Type::B64, variable)));
-    [(first.header, vec![Statement::new(variable, false)]), (stretch.start, loads), (stretch.end, stores)]
+    let variable = declare_in_module(Declaration::scalar(Space::Global, Type::B64, variable));
+    [(first.header, vec![variable]), (stretch.start, loads), (stretch.end, stores)]
         .into_iter()
         .filter(|(_, added)| !added.is_empty())
         .fold(edit, |edit, (before, added)| edit.insert(&module[before], added))
@@ -95,7 +100,8 @@ fn isolate(isolator: &Isolator, module: &Module, stretch: &Range<usize>) -> Edit
 /// The registers that may bring a value other than a constant into a stretch.
 fn inputs(isolator: &Isolator, module: &Module, stretch: &Range<usize>) -> Vec<SymbolId> {
     let (symbols, mut unknown, mut known) = (module.symbols(), Vec::new(), FxHashSet::default());
-    let Some(function) = module.function_at(stretch.start) else { return unknown };
+    let is_cut_off = |function: &&Function| module.instructions_in(function.body.start..stretch.start).next().is_some();
+    let Some(function) = module.function_at(stretch.start).filter(is_cut_off) else { return unknown };
     for index in stretch.start..stretch.end.min(function.body.end) {
         for (nth, used) in symbols.references(index).iter().enumerate().filter(|(_, used)| used.access == Access::Read)
         {
@@ -106,9 +112,7 @@ fn inputs(isolator: &Isolator, module: &Module, stretch: &Range<usize>) -> Vec<S
             }
         }
     }
-    let is_cut_off = module.instructions_in(function.body.start..stretch.start).next().is_some();
-    let is_input =
-        |register: &SymbolId| is_cut_off && !known.contains(register) && symbols[*register].declared_at < stretch.start;
+    let is_input = |register: &SymbolId| !known.contains(register) && symbols[*register].declared_at < stretch.start;
     unknown.into_iter().unique().filter(is_input).collect()
 }
 

@@ -7,10 +7,14 @@
 //! .entry k() { call (x), f; }            .entry f() { ... }
 //! ```
 
-use super::support::{change_instruction, fresh::declare, headers};
+use super::support::{
+    change_instruction,
+    fresh::{declare, declare_in_module},
+    headers,
+};
 use crate::{
     Edit, Pass, Subject,
-    ptx::{Declaration, Function, Header, Kind, Space, Statement},
+    ptx::{Declaration, Function, Header, Kind, Space},
 };
 
 pub fn pass() -> Pass {
@@ -32,9 +36,8 @@ fn edits(subject: &Subject) -> Vec<Edit> {
             .collect();
         header.signature.tuning.clear();
 
-        let globals = in_memory.into_iter().map(|result| {
-            Statement::new(Kind::Declaration(Box::new(Declaration { space: Space::Global, ..result })), false)
-        });
+        let globals =
+            in_memory.into_iter().map(|result| declare_in_module(Declaration { space: Space::Global, ..result }));
         let mut edit = Edit::new().replace(
             &module[function.header],
             globals.chain([module[function.header].with_kind(Kind::Header(Box::new(header)))]),

@@ -8,8 +8,8 @@
 //! A:
 //! ```
 
-use super::support::{by_rank, jumps};
-use crate::{Edit, Pass, Subject, ptx::Instruction};
+use super::support::{by_rank, jumps, trap_for};
+use crate::{Edit, Pass, Subject};
 
 pub fn pass() -> Pass {
     Pass::new("replace-branches", "Replaces a branch and what it skips by a guarded `trap`", edits).sweeping_code()
@@ -18,7 +18,7 @@ pub fn pass() -> Pass {
 fn edits(subject: &Subject) -> Vec<Edit> {
     let module = subject.module();
     by_rank(jumps(module).filter(|(_, jump, _)| jump.guard.is_some()).map(|(index, jump, _)| {
-        let trap = Edit::rewriting(module, index, Instruction::new("trap", []).guarded(jump.guard.clone()));
+        let trap = Edit::rewriting(module, index, trap_for(jump));
         let rest = module.function_at(index).map_or(0..0, |function| index + 1..function.body.end);
         // Cutting every function's tail for every branch would be quadratic.
         let tail = module.instructions_in(rest).map(|(at, _)| at).take(64);

@@ -8,6 +8,7 @@ use crate::{
 };
 
 /// Names differ from the module's and from each other, so the edits of one listing can be combined.
+#[derive(Clone)]
 pub struct Fresh {
     prefix: String,
     count: usize,
@@ -49,6 +50,11 @@ pub fn array(space: Space, name: Name, align: u32, bytes: usize) -> Declaration 
 
 pub fn declare(declaration: Declaration) -> Statement {
     in_body(Kind::Declaration(Box::new(declaration)))
+}
+
+/// A declaration outside any function.
+pub fn declare_in_module(declaration: Declaration) -> Statement {
+    Statement::new(Kind::Declaration(Box::new(declaration)), false)
 }
 
 pub fn function(header: Header, body: impl IntoIterator<Item = Statement>) -> impl Iterator<Item = Statement> {

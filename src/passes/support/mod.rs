@@ -37,6 +37,11 @@ pub fn ends_flow(instruction: &Instruction) -> bool {
     instruction.guard.is_none() && matches!(instruction.effect(), Effect::Branch | Effect::Exit)
 }
 
+/// A `trap` under a branch's guard. A compiler must keep it, so the predicate stays alive.
+pub fn trap_for(branch: &Instruction) -> Instruction {
+    Instruction::new("trap", []).guarded(branch.guard.clone())
+}
+
 /// Every header, with or without a body.
 pub fn headers(module: &Module) -> impl Iterator<Item = (usize, &Header)> {
     module.statements().iter().enumerate().filter_map(|(index, statement)| Some((index, statement.header()?)))
